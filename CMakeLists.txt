@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.22)
+project(gdnkit VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "Gated DeltaNet kernels")
+
+option(GDNKIT_OPENMP "Take threads from OpenMP where it is found" ON)
+option(GDNKIT_TOOLS "Build the gdnkit command and the GPU emulator" OFF)
+option(GDNKIT_TESTS "Build the tests and examples" OFF)
+option(GDNKIT_WERROR "Treat warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow>")
+if(GDNKIT_WERROR)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Werror>")
+endif()
+
+if(GDNKIT_TESTS)
+  enable_testing()
+endif()
+
+add_subdirectory(src)

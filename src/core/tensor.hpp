@@ -1,0 +1,68 @@
+// A checked view, reduced to the four axes that every tensor of a call maps onto.
+#pragma once
+
+#include <gdnkit/gdn.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/portability.hpp"
+
+namespace gdn {
+
+using std::int16_t;
+using std::int32_t;
+using std::int64_t;
+using std::size_t;
+using std::uint16_t;
+using std::uint32_t;
+using std::uint64_t;
+
+GDN_HOST_DEVICE constexpr int64_t element_bytes(gdn_dtype dtype) {
+  if (dtype == GDN_I64) return 8;
+  return dtype == GDN_BF16 || dtype == GDN_F16 ? 2 : 4;
+}
+
+template <class Int>
+GDN_HOST_DEVICE constexpr Int round_up(Int value, Int multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
+
+//                 row     head   channel       inner
+//   q k v g z o   token   head   channel
+//   states        slot    head   key channel   value channel    (in either layout)
+//   histories     slot    head   channel       tap
+//   weights               head   channel       tap
+//   indices       entry
+//
+// Strides count elements. An axis that the view lacks has stride 0, so it broadcasts.
+struct Tensor {
+  std::byte* data = nullptr;  // null when the tensor is absent or has no elements
+  gdn_dtype dtype = GDN_F32;
+  int32_t group_size = GDN_MAX_HEADS;  // heads that lie head_stride apart
+  int64_t rows = 0;
+  int64_t row_stride = 0;
+  int64_t sequence_gap = 0;  // what a batch axis adds per sequence, on top of its rows' strides
+  int64_t group_stride = 0;
+  int64_t head_stride = 0;
+  int64_t channel_stride = 0;
+  int64_t inner_stride = 0;
+
+  GDN_HOST_DEVICE explicit operator bool() const { return data != nullptr; }
+
+  // The first element of a head. Tokens are counted through the whole batch.
+  [[nodiscard]] GDN_HOST_DEVICE std::byte* at(int64_t row, int head, int64_t sequence = 0) const {
+    const int group = head < group_size ? 0 : head / group_size;
+    const int64_t offset = sequence * sequence_gap + row * row_stride + group * group_stride +
+                           (head - group * group_size) * head_stride;
+    return data + offset * element_bytes(dtype);
+  }
+
+  [[nodiscard]] GDN_HOST_DEVICE int64_t index(int64_t row, int64_t sequence = 0) const {
+    const std::byte* element = at(row, 0, sequence);
+    return dtype == GDN_I64 ? *reinterpret_cast<const int64_t*>(element)
+                            : *reinterpret_cast<const int32_t*>(element);
+  }
+};
+
+}  // namespace gdn

@@ -1,0 +1,1 @@
+target_sources(gdnkit_objects PRIVATE kernels.cpp)
