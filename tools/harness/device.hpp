@@ -1,0 +1,37 @@
+// The memory of a device, as much of it as running a case takes. Failures throw gdnkit::Error.
+#pragma once
+
+#include <memory>
+
+#include "harness/tensor.hpp"
+
+namespace harness {
+
+using Memory = std::shared_ptr<std::byte>;
+
+// Which end of an allocation touches an inaccessible page. A GPU may ignore it.
+enum class Guard { kNone, kBefore, kAfter };
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // Never null. It is 256-byte aligned, except that Guard::kAfter aligns its end instead.
+  virtual Memory allocate(size_t bytes, Guard guard) = 0;
+  // Both copies are ordered after the work on stream(), and done when they return.
+  virtual void upload(void* to, const void* from, size_t bytes) = 0;
+  virtual void download(void* to, const void* from, size_t bytes) = 0;
+  virtual void synchronize() = 0;
+  virtual void* stream() = 0;
+};
+
+// The CPU and the emulator share the host's memory.
+Device& device_for(gdn_device device);
+
+// Each is defined where the build sets GDNKIT_HARNESS_CUDA or GDNKIT_HARNESS_HIP.
+Device& cuda_device();
+Device& hip_device();
+
+const char* device_name(gdn_device device);  // "cpu", "cuda", "hip" or "emulator"
+
+}  // namespace harness
