@@ -21,6 +21,8 @@ class Device {
   // Both copies are ordered after the work on stream(), and done when they return.
   virtual void upload(void* to, const void* from, size_t bytes) = 0;
   virtual void download(void* to, const void* from, size_t bytes) = 0;
+  // Within the device, as work on stream(): the benchmark's measure of bandwidth.
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
   virtual void synchronize() = 0;
   virtual void* stream() = 0;
 };
