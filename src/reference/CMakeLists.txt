@@ -1,0 +1,2 @@
+target_sources(gdnkit_objects PRIVATE
+  elements.cpp kernels.cpp pointwise.cpp recurrence.cpp tokens.cpp)

@@ -1,0 +1,79 @@
+// The reference as a CPU backend. It shares no arithmetic with the kernels that it judges.
+#include <cfenv>
+
+#include "core/kernel.hpp"
+#include "reference/elements.hpp"
+#include "reference/pointwise.hpp"
+#include "reference/recurrence.hpp"
+
+namespace gdn::reference {
+namespace {
+
+void normalize(const Problem& problem, const Share& share) {
+  const Options& options = problem.options;
+  const int64_t length = problem.tokens / problem.sequences;
+  for (int64_t token = share.index; token < problem.tokens; token += share.count) {
+    for (int head = 0; head < options.value_heads; ++head) {
+      const Place place{token / length, token, head};
+      const Head v(problem.v, token, head, place.sequence);
+      double values[GDN_MAX_HEAD_DIM];
+      for (int j = 0; j < options.value_dim; ++j) values[j] = v.get(j);
+      store_output(problem, place, values);
+    }
+  }
+}
+
+// The value heads of a group read one q and k history, so a single share takes them all.
+void run_group(const Tokens& tokens, int key_head, std::byte* scratch) {
+  const Problem& problem = tokens.problem();
+  const Options& options = problem.options;
+  for (int member = 0; member < options.group_size(); ++member) {
+    const int head = options.value_head_of(key_head, member);
+    if (problem.operation != Operation::kConvolve) run_recurrence(tokens, head, scratch);
+    if (options.conv_width > 0) tokens.finish_convolution(kValue, head);
+  }
+  if (options.conv_width > 0) {
+    tokens.finish_convolution(kQuery, key_head);
+    tokens.finish_convolution(kKey, key_head);
+  }
+}
+
+// Not inlined, so that no arithmetic moves across the changes of floating-point mode.
+[[gnu::noinline]] void compute(const Problem& problem, const Share& share) {
+  if (problem.operation == Operation::kNormalize) return normalize(problem, share);
+  const int key_heads = problem.options.key_heads;
+  for (int64_t group = share.index; group < problem.sequences * key_heads; group += share.count) {
+    run_group(Tokens(problem, share, group / key_heads), static_cast<int>(group % key_heads),
+              share.scratch);
+  }
+}
+
+void run_share(const Problem& problem, Dispatch /*dispatch*/, const Share& share) {
+  std::fenv_t callers;
+  std::fegetenv(&callers);
+  std::fesetenv(FE_DFL_ENV);  // to nearest, with denormals, without traps
+  compute(problem, share);
+  std::fesetenv(&callers);
+}
+
+constexpr Backend kBackend{
+    .device = GDN_DEVICE_CPU,
+    .why_unavailable = []() -> const char* { return nullptr; },
+    .chunked_from = [](const Options&) { return Dispatch::kNever; },
+    .scratch_bytes =
+        [](const Options& options, const gdn_limits& limits) {
+          return recurrence_scratch_bytes(options, limits.drafts != 0);
+        },
+    .run_share = run_share,
+    .launch = nullptr,
+};
+
+constexpr Kernel kKernels[] = {
+    {"reference", Algorithm::kReference, &kBackend,
+     [](const Options&) -> const char* { return nullptr; }},
+};
+
+}  // namespace
+}  // namespace gdn::reference
+
+std::span<const gdn::Kernel> gdn::reference_kernels() { return reference::kKernels; }
