@@ -13,6 +13,30 @@ struct JournalHeader {
   int64_t reserved;
 };
 
+GDN_HOST_DEVICE inline uint64_t hash_combine(uint64_t hash, uint64_t value) {
+  hash = (hash ^ value) * 0x9e3779b97f4a7c15U;
+  return hash ^ (hash >> 29);
+}
+
+GDN_HOST_DEVICE inline uint64_t journal_signature(const Options& options) {
+  constexpr uint64_t kFormat = 0x67646e6a00000001U;  // "gdnj" and a version
+  const int choices[] = {options.key_heads,    options.value_heads,      options.key_dim,
+                         options.value_dim,    options.precision,        options.head_map,
+                         options.state_layout, options.per_channel_gate, options.gate,
+                         options.beta_form,    options.qk_l2norm,        options.gated_norm,
+                         options.conv_width,   options.conv_activation,  options.norm_activation};
+  const double numbers[] = {options.scale, options.l2norm_eps, options.gate_bound,
+                            options.norm_eps};
+  uint64_t hash = kFormat;
+  for (const int choice : choices) hash = hash_combine(hash, static_cast<uint64_t>(choice));
+  for (const double number : numbers) {
+    uint64_t bits = 0;
+    __builtin_memcpy(&bits, &number, sizeof bits);
+    hash = hash_combine(hash, bits);
+  }
+  return hash;
+}
+
 struct JournalSequence {
   int64_t start;
   int64_t length;
@@ -44,7 +68,7 @@ class Journal {
     raw_[kValue] = append(convolved ? value_floats : 0);
   }
 
-  // A journal whose header has been written and checked.
+  // A commit's journal. In a verify, another share may not have written the header yet.
   GDN_HOST_DEVICE static Journal open(std::byte* data, const Options& options) {
     const auto* header = reinterpret_cast<const JournalHeader*>(data);
     return {data, options, header->sequences, header->tokens};

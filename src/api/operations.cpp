@@ -1,0 +1,145 @@
+// The five operations: check everything, then hand the problem to the plan's backend.
+#include "api/call.hpp"
+#include "api/config.hpp"
+#include "api/indices.hpp"
+#include "api/journal_index.hpp"
+#include "api/shares.hpp"
+#include "api/structs.hpp"
+#include "api/workspace.hpp"
+
+namespace gdn {
+namespace {
+
+bool check_threads(const gdn_context& context) {
+  if (!check_range("threads", context.threads, 0, GDN_MAX_THREADS)) return false;
+  if (context.share == GDN_ALL_SHARES) return true;
+  return (context.share >= 0 && context.share < context.threads) ||
+         refuse("share: found ", context.share, ", expected GDN_ALL_SHARES or an index below ",
+                "threads (", context.threads, ")");
+}
+
+bool check_gpu_context(const gdn_context& context, Footprints& footprints) {
+  if (context.share != GDN_ALL_SHARES) {
+    return refuse("share: found ", context.share, ", expected GDN_ALL_SHARES on a GPU");
+  }
+  footprints.add_buffer("status_word", context.status_word, sizeof(int32_t), true);
+  return reinterpret_cast<uintptr_t>(context.status_word) % sizeof(int32_t) == 0 ||
+         refuse("status_word: found a misaligned pointer, expected a multiple of 4 bytes");
+}
+
+gdn_limits limits_of(const Problem& problem, int shares) {
+  const bool drafts = problem.journal != nullptr || problem.parent_ids;
+  return {sizeof(gdn_limits),     problem.tokens, problem.sequences,
+          problem.snapshot_count, shares,         drafts ? 1 : 0};
+}
+
+bool check_workspace(const gdn_context& context, const gdn_limits& limits, uint64_t needed) {
+  if (context.workspace_bytes < needed) {
+    return refuse("workspace_bytes: found ", context.workspace_bytes, ", expected at least ",
+                  needed, ", as gdn_workspace_size gives for tokens ", limits.tokens,
+                  ", sequences ", limits.sequences, ", snapshots ", limits.snapshots, ", threads ",
+                  limits.threads, ", drafts ", limits.drafts);
+  }
+  return check_not_null("workspace", context.workspace);
+}
+
+bool has_work(const Problem& problem) {
+  return problem.sequences > 0 &&
+         (problem.operation != Operation::kNormalize || problem.tokens > 0);
+}
+
+struct CpuJob {
+  const gdn_plan& plan;
+  const Problem& problem;
+  const WorkspaceLayout& layout;
+  void* workspace;
+  int shares;
+  std::span<const int64_t> snapshot_order;
+
+  static void run_share(void* data, int32_t index) {
+    const CpuJob& job = *static_cast<const CpuJob*>(data);
+    const Share share{index, job.shares, job.layout.slice(job.workspace, index).scratch,
+                      job.snapshot_order};
+    job.plan.backend->run_share(job.problem, job.plan.dispatch, share);
+  }
+};
+
+// When the caller runs the shares, each comes through here on its own. They all reach one verdict,
+// since no check reads what another share may already be writing.
+gdn_status run_on_cpu(const gdn_plan& plan, const BoundCall& bound, const gdn_context& context,
+                      const WorkspaceLayout& layout, int shares) {
+  const Problem& problem = bound.problem;
+  const int first_share = std::max(context.share, 0);
+  const bool alone = context.share == GDN_ALL_SHARES || shares == 1;
+  const WorkspaceLayout::Slice slice = layout.slice(context.workspace, first_share);
+  if (!check_token_indices(problem) || !check_slots(problem, bound.slot_rules, slice.slot_uses) ||
+      (problem.operation == Operation::kCommit && !check_journal_index(problem, alone))) {
+    return GDN_INVALID_ARGUMENT;
+  }
+  if (problem.operation == Operation::kVerify && first_share == 0) write_journal_index(problem);
+  if (!has_work(problem)) return GDN_OK;
+  CpuJob job{plan,   problem,
+             layout, context.workspace,
+             shares, order_snapshots(problem, slice.snapshot_order)};
+  run_shares(context, shares, CpuJob::run_share, &job);
+  return GDN_OK;
+}
+
+gdn_status launch_on_gpu(const gdn_plan& plan, const Problem& problem, const gdn_context& context,
+                         const WorkspaceLayout& layout) {
+  if (!has_work(problem)) return GDN_OK;
+  const Launch launch{layout.slice(context.workspace, 0).scratch, context.stream,
+                      context.status_word};
+  const char* error = plan.backend->launch(problem, plan.dispatch, launch);
+  if (error == nullptr) return GDN_OK;
+  return fail(GDN_DEVICE_ERROR, device_name(plan.backend->device), ": ", error);
+}
+
+gdn_status perform(Operation operation, const gdn_plan* plan, const gdn_call* call,
+                   const gdn_context* context) {
+  if (!check_not_null("plan", plan)) return GDN_INVALID_ARGUMENT;
+  gdn_call spare_call;
+  call = complete("call", call, spare_call);
+  if (call == nullptr) return GDN_INVALID_ARGUMENT;
+  gdn_context spare_context;
+  context = complete("context", context, spare_context);
+  if (context == nullptr) return GDN_INVALID_ARGUMENT;
+
+  BoundCall bound;
+  if (!bind_call(plan->options, operation, *call, bound) ||
+      !(plan->on_cpu() ? check_threads(*context) : check_gpu_context(*context, bound.footprints))) {
+    return GDN_INVALID_ARGUMENT;
+  }
+  const int shares = plan->on_cpu() ? share_count(context->threads) : 1;
+  const gdn_limits limits = limits_of(bound.problem, shares);
+  const WorkspaceLayout layout(*plan, limits);
+  bound.footprints.add_buffer("workspace", context->workspace, context->workspace_bytes, true);
+  if (!check_workspace(*context, limits, layout.bytes()) || !bound.footprints.check_disjoint()) {
+    return GDN_INVALID_ARGUMENT;
+  }
+  return plan->on_cpu() ? run_on_cpu(*plan, bound, *context, layout, shares)
+                        : launch_on_gpu(*plan, bound.problem, *context, layout);
+}
+
+}  // namespace
+}  // namespace gdn
+
+gdn_status gdn_run(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
+  return gdn::perform(gdn::Operation::kRun, plan, call, context);
+}
+
+gdn_status gdn_verify(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
+  return gdn::perform(gdn::Operation::kVerify, plan, call, context);
+}
+
+gdn_status gdn_commit(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
+  return gdn::perform(gdn::Operation::kCommit, plan, call, context);
+}
+
+gdn_status gdn_convolve(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
+  return gdn::perform(gdn::Operation::kConvolve, plan, call, context);
+}
+
+gdn_status gdn_normalize(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
+  return gdn::perform(gdn::Operation::kNormalize, plan, call, context);
+}

@@ -1,0 +1,14 @@
+// Where the shares of a CPU call get their threads.
+#pragma once
+
+#include <gdnkit/gdn.h>
+
+namespace gdn {
+
+// Resolves a `threads` of 0.
+int share_count(int threads);
+
+// Runs each of `count` shares once, or only the one that the context names.
+void run_shares(const gdn_context& context, int count, gdn_task task, void* task_data);
+
+}  // namespace gdn

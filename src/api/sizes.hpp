@@ -1,0 +1,22 @@
+// The counts of a call, which follow from the shapes of its views.
+#pragma once
+
+#include "api/binder.hpp"
+#include "core/problem.hpp"
+
+namespace gdn {
+
+// Far beyond any memory, yet low enough that no size computed from them overflows.
+constexpr int64_t kMaxTokens = int64_t{1} << 36;
+constexpr int64_t kMaxEntries = INT32_MAX;  // sequences or snapshots
+
+struct CallSizes {
+  TokenAxes token_axes;
+  int64_t sequences = 0;
+  int64_t snapshots = 0;
+};
+
+[[nodiscard]] bool read_sizes(const gdn_call& call, Operation operation, int value_heads,
+                              CallSizes& sizes);
+
+}  // namespace gdn

@@ -1,0 +1,72 @@
+#include "api/workspace.hpp"
+
+#include "api/shares.hpp"
+#include "api/sizes.hpp"
+#include "api/structs.hpp"
+#include "core/journal.hpp"
+
+namespace gdn {
+namespace {
+
+bool read_limits(const gdn_plan* plan, const gdn_limits* given, const size_t* bytes,
+                 gdn_limits& limits) {
+  if (!check_not_null("plan", plan) || !check_not_null("bytes", bytes)) return false;
+  given = complete("limits", given, limits);
+  if (given == nullptr) return false;
+  limits = *given;
+  return check_range("limits.tokens", limits.tokens, 0, INT64_MAX) &&
+         check_range("limits.sequences", limits.sequences, 0, kMaxEntries) &&
+         check_range("limits.snapshots", limits.snapshots, 0, kMaxEntries) &&
+         check_range("limits.threads", limits.threads, 0, GDN_MAX_THREADS) &&
+         check_range("limits.drafts", limits.drafts, 0, 1);
+}
+
+bool report_size(uint64_t size, size_t* bytes) {
+  if (size > PTRDIFF_MAX) {
+    return refuse("limits: found that they need ", size, " bytes, expected what can be addressed");
+  }
+  *bytes = static_cast<size_t>(size);
+  return true;
+}
+
+}  // namespace
+
+WorkspaceLayout::WorkspaceLayout(const gdn_plan& plan, const gdn_limits& limits) {
+  slot_uses_at_ = round_up<uint64_t>(plan.backend->scratch_bytes(plan.options, limits), kAlignment);
+  snapshot_order_at_ = slice_bytes_ = slot_uses_at_;
+  if (!plan.on_cpu()) return;
+  slices_ = limits.threads;
+  snapshot_order_at_ += max_slot_uses(limits.sequences, limits.snapshots) * sizeof(SlotUse);
+  slice_bytes_ =
+      round_up<uint64_t>(snapshot_order_at_ + limits.snapshots * sizeof(int64_t), kAlignment);
+}
+
+WorkspaceLayout::Slice WorkspaceLayout::slice(void* workspace, int share) const {
+  const uint64_t padding = -reinterpret_cast<uintptr_t>(workspace) % kAlignment;
+  std::byte* start = static_cast<std::byte*>(workspace) + padding + share * slice_bytes_;
+  return {start, reinterpret_cast<SlotUse*>(start + slot_uses_at_),
+          reinterpret_cast<int64_t*>(start + snapshot_order_at_)};
+}
+
+}  // namespace gdn
+
+gdn_status gdn_workspace_size(const gdn_plan* plan, const gdn_limits* limits, size_t* bytes) {
+  using namespace gdn;
+  gdn_limits checked;
+  if (!read_limits(plan, limits, bytes, checked) ||
+      !(plan->on_cpu() || check_range("limits.tokens", checked.tokens, 0, kMaxTokens))) {
+    return GDN_INVALID_ARGUMENT;
+  }
+  checked.threads = share_count(checked.threads);
+  return status_of(report_size(WorkspaceLayout(*plan, checked).bytes(), bytes));
+}
+
+gdn_status gdn_journal_size(const gdn_plan* plan, const gdn_limits* limits, size_t* bytes) {
+  using namespace gdn;
+  gdn_limits checked;
+  return status_of(
+      read_limits(plan, limits, bytes, checked) &&
+      check_range("limits.tokens", checked.tokens, 0, kMaxTokens) &&
+      report_size(Journal(nullptr, plan->options, checked.sequences, checked.tokens).bytes(),
+                  bytes));
+}
