@@ -7,14 +7,22 @@ set_target_properties(gdnkit_objects PROPERTIES
 target_compile_options(gdnkit_objects PRIVATE
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off>")
 
+# A program in plain C has to be told about the C++ runtime.
+set(runtime_libraries ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+list(FILTER runtime_libraries INCLUDE REGEX "^(stdc\\+\\+|c\\+\\+|m)$")
+
 if(GDNKIT_OPENMP)
   find_package(OpenMP QUIET COMPONENTS CXX)
 endif()
 if(GDNKIT_OPENMP AND OpenMP_CXX_FOUND)
-  set(GDNKIT_USES_OPENMP ON)
-  target_link_libraries(gdnkit_objects PRIVATE OpenMP::OpenMP_CXX)
+  set_source_files_properties(api/shares.cpp PROPERTIES
+    COMPILE_FLAGS "${OpenMP_CXX_FLAGS}" INCLUDE_DIRECTORIES "${OpenMP_CXX_INCLUDE_DIRS}")
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    list(APPEND runtime_libraries ${OpenMP_CXX_LIB_NAMES})  # their paths hold GCC's version
+  else()
+    list(APPEND runtime_libraries ${OpenMP_CXX_LIBRARIES})
+  endif()
 else()
-  set(GDNKIT_USES_OPENMP OFF)
   message(STATUS "gdnkit: without OpenMP, threads come only from the caller")
 endif()
 
@@ -33,10 +41,16 @@ foreach(library IN LISTS GDNKIT_LIBRARIES)
     PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   set_target_properties(${library} PROPERTIES
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-  if(GDNKIT_USES_OPENMP)
-    target_link_libraries(${library} PRIVATE ${OpenMP_CXX_LIBRARIES})
-  endif()
+  target_link_libraries(${library} PRIVATE ${runtime_libraries})
 endforeach()
+
+set_target_properties(gdnkit PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+if(BUILD_SHARED_LIBS AND NOT APPLE AND NOT WIN32)
+  # Hidden visibility alone lets instances of the standard library's templates through.
+  target_link_options(gdnkit PRIVATE
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+endif()
 
 add_subdirectory(api)
 add_subdirectory(reference)

@@ -1,0 +1,35 @@
+# The everyday commands. Each installs the packages it lacks, then drives CMake.
+BUILD ?= build
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+CMAKE_FLAGS ?=
+
+BUILD_PACKAGES = g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libboost-context-dev
+TEST_PACKAGES = $(BUILD_PACKAGES) libgtest-dev libsimde-dev
+
+# Only a new build directory takes its generator from this.
+export CMAKE_GENERATOR ?= Ninja
+CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DGDNKIT_TOOLS=ON $(CMAKE_FLAGS)
+
+.PHONY: build run test configure-tests lint clean
+
+build:
+	@scripts/install-packages $(BUILD_PACKAGES)
+	$(CONFIGURE)
+	cmake --build $(BUILD) --parallel $(JOBS) --target gdnkit_command
+
+run: build
+	$(BUILD)/bin/gdnkit demo
+
+configure-tests:
+	@scripts/install-packages $(TEST_PACKAGES)
+	$(CONFIGURE) -DGDNKIT_TESTS=ON
+
+test: configure-tests
+	cmake --build $(BUILD) --parallel $(JOBS)
+	ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure --no-tests=error
+
+lint: configure-tests
+	scripts/lint $(BUILD) $(JOBS)
+
+clean:
+	rm -rf $(BUILD)
