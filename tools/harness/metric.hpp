@@ -6,7 +6,7 @@
 namespace harness {
 
 // ||out - ref|| / ||ref|| for each index of axis 1, over all the other axes. What rounding to a
-// 16-bit `out` explains is left out. A NaN or infinity that `ref` does not share gives infinity.
+// 16-bit `out` explains is left out. Any NaN, and an infinity that `ref` lacks, gives infinity.
 std::vector<double> head_errors(const Tensor& out, const Tensor& ref);
 double worst_head_error(const Tensor& out, const Tensor& ref);
 

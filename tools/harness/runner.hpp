@@ -43,7 +43,12 @@ class Runner {
 
   // Replaces the values of an input, whose shape stays. Not for initial states and histories.
   void upload(const std::string& input, const Tensor& values);
-  // Throws if any byte of a guarded placement has changed, as none may in a refused call.
+  // One more output, [T, heads, dim], for the caller to put into call().
+  gdn_view add_output(const std::string& name, int64_t heads, int64_t dim);
+
+  // In a guarded placement, check_untouched throws if any byte outside the workspace has changed
+  // since the buffers were filled, or since checkpoint().
+  void checkpoint();
   void check_untouched() const;
 
   [[nodiscard]] std::vector<std::string> kernels() const;
@@ -59,6 +64,9 @@ class Runner {
 };
 
 Result compute(const Case& c, const Settings& settings = {});
+
+// The case's config, with the kernel, device and precision of `settings`, which must outlive it.
+gdnkit::Config configure(const Case& c, const Settings& settings);
 
 // The outputs of the fp64 reference.
 Tensors reference(const Case& c);

@@ -22,6 +22,7 @@ size_t element_bytes(gdn_dtype dtype);
 bool is_index(gdn_dtype dtype);
 const char* dtype_name(gdn_dtype dtype);    // "f32", "bf16", "f16", "i32" or "i64"
 std::string to_string(const Shape& shape);  // "[2, 3]"
+int64_t element_count(const Shape& shape);  // INT64_MAX if it overflows
 
 // Between fp32 and the bits of bf16 or f16. Narrowing rounds to nearest even.
 std::uint16_t narrow(float value, gdn_dtype dtype);
@@ -57,6 +58,7 @@ class Tensor {
   [[nodiscard]] Tensor transposed() const;  // the last two axes swapped
   [[nodiscard]] Tensor rows(const Indices& which) const;
   [[nodiscard]] Tensor rows(int64_t first, int64_t count) const;
+  void reshape(Shape shape);
   void append(const Tensor& more);  // along the first axis; a default tensor becomes `more`
 
   bool operator==(const Tensor&) const = default;  // bit for bit

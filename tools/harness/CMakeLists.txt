@@ -1,0 +1,24 @@
+# Cases in memory and in files, run on any device through the public API. The command, the
+# benchmarks and the tests share it.
+find_package(nlohmann_json 3 REQUIRED)
+
+add_library(gdnkit_harness STATIC
+  binding.cpp
+  buffer.cpp
+  case.cpp
+  case_file.cpp
+  device.cpp
+  files.cpp
+  generator.cpp
+  metric.cpp
+  models.cpp
+  runner.cpp
+  safetensors.cpp
+  spelling.cpp
+  tensor.cpp
+  validate.cpp)
+target_include_directories(gdnkit_harness PUBLIC ..)
+target_link_libraries(gdnkit_harness
+  PUBLIC gdnkit_with_emulator PRIVATE nlohmann_json::nlohmann_json)
+# Nothing here is timed, and -O3 doubles the time to compile it.
+target_compile_options(gdnkit_harness PRIVATE "$<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>")

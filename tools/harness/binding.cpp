@@ -1,0 +1,302 @@
+#include "harness/binding.hpp"
+
+#include <algorithm>
+
+namespace harness {
+namespace {
+
+// The inputs that a call takes just as a case holds them.
+const std::map<std::string, gdn_view gdn_call::*>& plain_inputs() {
+  static const std::map<std::string, gdn_view gdn_call::*> kFields = {
+      {"q", &gdn_call::q},
+      {"k", &gdn_call::k},
+      {"v", &gdn_call::v},
+      {"g", &gdn_call::g},
+      {"beta", &gdn_call::beta},
+      {"A_log", &gdn_call::A_log},
+      {"dt_bias", &gdn_call::dt_bias},
+      {"cu_seqlens", &gdn_call::cu_seqlens},
+      {"parent_ids", &gdn_call::parent_ids},
+      {"snapshot_at", &gdn_call::snapshot_at},
+      {"last_accepted", &gdn_call::last_accepted},
+      {"z", &gdn_call::z},
+      {"norm_weight", &gdn_call::norm_weight}};
+  return kFields;
+}
+
+Shape joined(Shape front, const Shape& back) {
+  front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+std::vector<Layout> rows_of(const Layout& layout, const Indices& slots) {
+  std::vector<Layout> pieces;
+  pieces.reserve(slots.size());
+  for (const int64_t slot : slots) pieces.push_back(layout.row(slot));
+  return pieces;
+}
+
+// Drops the wishes that the case cannot meet.
+Placement possible(Placement placement, const Case& c) {
+  const Indices lengths = c.lengths();
+  placement.batched = placement.batched && c.sizes().tokens > 0 &&
+                      std::count(lengths.begin(), lengths.end(), lengths[0]) == std::ssize(lengths);
+  placement.snapshots_in_pool = placement.snapshots_in_pool && placement.pool;
+  return placement;
+}
+
+}  // namespace
+
+Placement Placement::hostile(uint64_t seed) {
+  Random random(seed);
+  Placement placement;
+  placement.strides =
+      random.pick({Strides::kDense, Strides::kPadded, Strides::kPadded, Strides::kScattered});
+  placement.projection =
+      random.pick({Projection::kSeparate, Projection::kFused, Projection::kInterleaved});
+  for (bool* choice : {&placement.batched, &placement.grouped_heads, &placement.taps_first,
+                       &placement.pool, &placement.snapshots_in_pool, &placement.shuffled_slots}) {
+    *choice = random.one_in(2);
+  }
+  placement.guarded = true;
+  placement.seed = random.bits();
+  return placement;
+}
+
+Binding::Binding(const Case& c, const gdnkit::Plan& plan, Device& device,
+                 const Placement& placement)
+    : device_(device),
+      placement_(possible(placement, c)),
+      sizes_(c.sizes()),
+      random_(placement.seed),
+      gap_unit_(random_.pick({1, 16})) {
+  if (placement_.projection != Projection::kSeparate) {
+    const bool with_z = c.has("z") && placement_.projection == Projection::kInterleaved;
+    bind_projection(c, with_z ? std::vector<std::string>{"q", "k", "v", "z"}
+                              : std::vector<std::string>{"q", "k", "v"});
+    if (c.has("g")) bind_projection(c, {"beta", "g"});
+  }
+  for (const auto& [name, field] : plain_inputs()) {
+    const bool implied = name == "cu_seqlens" && placement_.batched;
+    if (c.has(name) && inputs_.count(name) == 0 && !implied)
+      call_.*field = bind_input(name, c[name]);
+  }
+  call_.o = bind_output("o", c["v"].shape());
+  bind_slots(c);
+  const Carried states = bind_carried(c, "state", "snapshots");
+  call_.state_in = states.in;
+  call_.state_out = states.out;
+  call_.snapshots = states.snapshots;
+  if (c.has("conv_weight")) bind_convolution(c, plan);
+  checkpoint();
+}
+
+Layout Binding::lay_out(gdn_dtype dtype, const Shape& shape, bool swap_last_axes) {
+  const int64_t rank = std::ssize(shape);
+  const bool scattered = placement_.strides == Strides::kScattered;
+  Indices order = scattered ? random_.permutation(rank) : iota(0, rank);
+  if (swap_last_axes) std::swap(order[rank - 2], order[rank - 1]);
+  Layout layout{dtype, shape, Shape(rank)};
+  int64_t step = scattered ? random_.between(1, 2) : 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    layout.stride[*axis] = step;
+    step *= std::max<int64_t>(shape[*axis], 1);
+    if (placement_.strides != Strides::kDense) step += gap_unit_ * random_.between(0, 2);
+  }
+  return layout;
+}
+
+Buffer Binding::allocate(const std::string& name, size_t bytes) {
+  const Guard guard = random_.one_in(4) ? Guard::kBefore : Guard::kAfter;
+  return {name, device_, bytes, placement_.guarded ? guard : Guard::kNone};
+}
+
+Binding::Placed Binding::place(const std::string& name, gdn_dtype dtype, const Shape& shape,
+                               bool swap_last_axes) {
+  const Layout layout = lay_out(dtype, shape, swap_last_axes);
+  return {&buffers_.emplace_back(allocate(name, layout.bytes())), layout};
+}
+
+Shape Binding::token_shape(const Shape& rest) const {
+  if (!placement_.batched) return joined({sizes_.tokens}, rest);
+  return joined({sizes_.sequences, sizes_.tokens / sizes_.sequences}, rest);
+}
+
+Shape Binding::view_shape(const std::string& name, const Shape& shape) const {
+  if (!is_per_token(name)) return shape;
+  Shape rest(shape.begin() + 1, shape.end());
+  if (placement_.grouped_heads && name != "q" && name != "k" && !rest.empty()) {
+    rest[0] /= sizes_.key_heads;
+    rest.insert(rest.begin(), sizes_.key_heads);
+  }
+  return token_shape(rest);
+}
+
+gdn_view Binding::bind_input(const std::string& name, const Tensor& values, const Placed& placed) {
+  inputs_[name] = {placed.buffer, {placed.layout}, values.dtype(), values.shape()};
+  upload(name, values);
+  return placed.buffer->view(placed.layout);
+}
+
+gdn_view Binding::bind_input(const std::string& name, const Tensor& values) {
+  return bind_input(name, values, place(name, values.dtype(), view_shape(name, values.shape())));
+}
+
+gdn_view Binding::bind_output(const std::string& name, const Shape& shape) {
+  const Shape viewed = name == "o" ? view_shape(name, shape) : token_shape({shape[1], shape[2]});
+  const Placed placed = place(name, placement_.output_dtype, viewed);
+  outputs_[name] = {placed.buffer, {placed.layout}, placement_.output_dtype, shape};
+  return placed.buffer->view(placed.layout);
+}
+
+gdn_view Binding::add_output(const std::string& name, int64_t heads, int64_t dim) {
+  const gdn_view view = bind_output(name, {sizes_.tokens, heads, dim});
+  checkpoint();
+  return view;
+}
+
+// Puts the named tensors side by side: in each token's row, or in each key head's part of it.
+void Binding::bind_projection(const Case& c, const std::vector<std::string>& names) {
+  const gdn_dtype dtype = c[names[0]].dtype();
+  const bool interleaved = placement_.projection == Projection::kInterleaved;
+  const int64_t groups = interleaved ? sizes_.key_heads : 1;
+  int64_t width = 0;
+  for (const std::string& name : names) {
+    if (c[name].dtype() != dtype) return;
+    width += c[name].row_size() / groups;
+  }
+  const Placed rows = place("the projection of " + names[0], dtype,
+                            token_shape(interleaved ? Shape{groups, width} : Shape{width}));
+  int64_t first = 0;
+  for (const std::string& name : names) {
+    Shape extents(c[name].shape().begin() + 1, c[name].shape().end());
+    extents[0] /= groups;
+    if (interleaved && (name == "q" || name == "k")) extents.erase(extents.begin());
+    call_.*plain_inputs().at(name) =
+        bind_input(name, c[name], {rows.buffer, rows.layout.part(first, extents)});
+    first += element_count(extents);
+  }
+}
+
+void Binding::bind_slots(const Case& c) {
+  const int64_t n = sizes_.sequences;
+  const int64_t m = sizes_.snapshots;
+  const int64_t pooled = placement_.snapshots_in_pool ? m : 0;
+  const bool shuffled = placement_.shuffled_slots;
+  const auto order = [&](int64_t count) {
+    return shuffled ? random_.permutation(count) : iota(0, count);
+  };
+  const Indices slots = order(shuffled ? 2 * n + pooled + 1 : n + pooled);
+  slots_.count = std::ssize(slots);
+  slots_.read.assign(slots.begin(), slots.begin() + n);
+  slots_.write = slots_.read;
+  for (int64_t i = 0; shuffled && i < n; ++i) {
+    if (random_.one_in(3)) slots_.write[i] = slots[n + i];
+  }
+  const Indices snapshot_slots = pooled != 0 ? slots : order(shuffled ? m + 1 : m);
+  slots_.snapshot_count = std::ssize(snapshot_slots);
+  slots_.snapshot.assign(snapshot_slots.end() - m, snapshot_slots.end());
+
+  const auto bind = [&](const char* name, const Indices& values) {
+    return bind_input(name, Tensor::of_indices(values, random_.pick({GDN_I32, GDN_I64})));
+  };
+  if (placement_.pool && !c.has("initial_state") && !c.has("initial_history")) {
+    slots_.read.assign(n, -1);
+  }
+  if (slots_.read != iota(0, n)) call_.read_slots = bind("read_slots", slots_.read);
+  if (slots_.write != iota(0, n)) call_.write_slots = bind("write_slots", slots_.write);
+  if (slots_.snapshot != iota(0, m)) call_.snapshot_slots = bind("snapshot_slots", slots_.snapshot);
+}
+
+// What is carried from call to call in slots: `kind` is "state" or "history".
+Binding::Carried Binding::bind_carried(const Case& c, const std::string& kind,
+                                       const std::string& snapshots) {
+  const std::string initial = "initial_" + kind;
+  const std::string final = "final_" + kind;
+  const auto shapes = c.output_shapes();
+  const auto place_slots = [&](const std::string& name, gdn_dtype dtype, int64_t count) {
+    Shape shape = shapes.at(final);
+    shape[0] = count;
+    return place(name, dtype, shape, kind == "history" && placement_.taps_first);
+  };
+  const auto bind = [&](const std::string& name, const Placed& placed, const Indices& slots) {
+    outputs_[name] = {placed.buffer, rows_of(placed.layout, slots), placed.layout.dtype,
+                      shapes.at(name)};
+    return placed.buffer->view(placed.layout);
+  };
+
+  Carried views;
+  const bool in_place = placement_.pool && c.has(initial);
+  const Placed out =
+      place_slots(final, in_place ? c[initial].dtype() : placement_.state_dtype, slots_.count);
+  views.out = bind(final, out, slots_.write);
+  if (c.has(initial)) {
+    const Placed in = in_place ? out : place_slots(initial, c[initial].dtype(), slots_.count);
+    in.buffer->write(rows_of(in.layout, slots_.read), c[initial]);
+    views.in = in.buffer->view(in.layout);
+  } else if (placement_.pool && slots_.read == Indices(sizes_.sequences, -1)) {
+    views.in = views.out;
+  }
+  if (c.has("snapshot_at")) {
+    views.snapshots =
+        bind(snapshots,
+             placement_.snapshots_in_pool
+                 ? out
+                 : place_slots(snapshots, placement_.snapshot_dtype, slots_.snapshot_count),
+             slots_.snapshot);
+  }
+  return views;
+}
+
+void Binding::bind_convolution(const Case& c, const gdnkit::Plan& plan) {
+  const auto split = [&](const gdn_view& fused, int axis, gdn_view gdn_conv::*field) {
+    if (fused.rank == 0) return;
+    const auto parts = plan.split_qkv(fused, axis);
+    call_.q_conv.*field = parts[0];
+    call_.k_conv.*field = parts[1];
+    call_.v_conv.*field = parts[2];
+  };
+  split(bind_input("conv_weight", c["conv_weight"]), 0, &gdn_conv::weight);
+  if (c.has("conv_bias")) split(bind_input("conv_bias", c["conv_bias"]), 0, &gdn_conv::bias);
+  if (sizes_.conv_width == 1) return;
+  const Carried histories = bind_carried(c, "history", "history_snapshots");
+  split(histories.in, 1, &gdn_conv::history_in);
+  split(histories.out, 1, &gdn_conv::history_out);
+  split(histories.snapshots, 1, &gdn_conv::snapshots);
+}
+
+void Binding::upload(const std::string& input, const Tensor& values) {
+  const Stored& stored = inputs_.at(input);
+  if (values.shape() != stored.shape) {
+    throw BadInput(input + " has shape " + to_string(values.shape()) + ", expected " +
+                   to_string(stored.shape));
+  }
+  if (values.dtype() == stored.dtype) return stored.buffer->write(stored.pieces, values);
+  stored.buffer->write(stored.pieces, values.as(stored.dtype));
+}
+
+Tensors Binding::download() const {
+  Tensors tensors;
+  for (const auto& [name, stored] : outputs_) {
+    stored.buffer->read(stored.pieces, tensors[name] = Tensor(stored.dtype, stored.shape));
+  }
+  return tensors;
+}
+
+void Binding::checkpoint() {
+  if (!placement_.guarded) return;
+  for (Buffer& buffer : buffers_) buffer.checkpoint();
+}
+
+void Binding::check(bool outputs_may_change) const {
+  for (const Buffer& buffer : buffers_) {
+    std::vector<Layout> written;
+    for (const auto& [name, stored] : outputs_) {
+      if (!outputs_may_change || stored.buffer != &buffer) continue;
+      written.insert(written.end(), stored.pieces.begin(), stored.pieces.end());
+    }
+    buffer.check(written);
+  }
+}
+
+}  // namespace harness

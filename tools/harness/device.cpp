@@ -1,0 +1,63 @@
+#include "harness/device.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <gdnkit/gdn.hpp>
+#include <new>
+
+namespace harness {
+namespace {
+
+constexpr std::align_val_t kAlignment{256};
+
+Memory allocate_guarded(size_t bytes, Guard guard) {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t usable = (bytes + page - 1) / page * page;
+  const size_t total = usable + 2 * page;
+  void* mapping = mmap(nullptr, total, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) throw std::bad_alloc();
+  const Memory whole(static_cast<std::byte*>(mapping),
+                     [total](std::byte* start) { munmap(start, total); });
+  std::byte* first = whole.get() + page;
+  if (usable != 0 && mprotect(first, usable, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+  return {whole, guard == Guard::kAfter ? first + usable - bytes : first};
+}
+
+class Host final : public Device {
+ public:
+  Memory allocate(size_t bytes, Guard guard) override {
+    if (guard != Guard::kNone) return allocate_guarded(bytes, guard);
+    return {static_cast<std::byte*>(operator new(bytes, kAlignment)),
+            [](std::byte* start) { operator delete(start, kAlignment); }};
+  }
+  void upload(void* to, const void* from, size_t bytes) override {
+    std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
+  }
+  void download(void* to, const void* from, size_t bytes) override { upload(to, from, bytes); }
+  void synchronize() override {}
+  void* stream() override { return nullptr; }
+};
+
+}  // namespace
+
+Device& device_for(gdn_device device) {
+  static Host host;
+  if (device == GDN_DEVICE_CPU || device == GDN_DEVICE_EMULATOR) return host;
+#ifdef GDNKIT_HARNESS_CUDA
+  if (device == GDN_DEVICE_CUDA) return cuda_device();
+#endif
+#ifdef GDNKIT_HARNESS_HIP
+  if (device == GDN_DEVICE_HIP) return hip_device();
+#endif
+  throw gdnkit::Error(GDN_UNAVAILABLE,
+                      std::string("device ") + device_name(device) + " is not in this build");
+}
+
+const char* device_name(gdn_device device) {
+  static const char* const kNames[] = {"cpu", "cuda", "hip", "emulator"};
+  return kNames[device];
+}
+
+}  // namespace harness

@@ -1,0 +1,37 @@
+// Whole files, read without a copy and replaced in one step. Failures throw BadInput.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "harness/case.hpp"
+
+namespace harness {
+
+// Only the pages that are looked at are read, so a huge file with a bad header costs nothing.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::string& path);
+  [[nodiscard]] std::string_view bytes() const { return bytes_; }
+
+ private:
+  std::shared_ptr<void> mapping_;
+  std::string_view bytes_;
+};
+
+// Returns read(), and puts the path before the message of any BadInput.
+template <class Read>
+auto naming_file(const std::string& path, const Read& read) {
+  try {
+    return read();
+  } catch (const BadInput& error) {
+    throw BadInput(path + ": " + error.what());
+  }
+}
+
+// Afterwards the path holds all the pieces or, after any failure, what it held before.
+void replace_file(const std::string& path, const std::vector<std::string_view>& pieces);
+
+}  // namespace harness

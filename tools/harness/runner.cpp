@@ -1,0 +1,174 @@
+#include "harness/runner.hpp"
+
+#include <algorithm>
+
+#include "harness/binding.hpp"
+#include "harness/spelling.hpp"
+
+namespace harness {
+namespace {
+
+gdn_device device_of(const Settings& settings) {
+  if (settings.device) return *settings.device;
+  for (const gdnkit::KernelInfo& kernel : gdnkit::kernels()) {
+    if (settings.kernel == kernel.name) return static_cast<gdn_device>(kernel.device);
+  }
+  return GDN_DEVICE_CPU;
+}
+
+// In the order of gdn_fault's bits.
+std::string faulty_arguments(std::int32_t word) {
+  std::vector<std::string> names;
+  for (const char* name : {"cu_seqlens", "read_slots", "write_slots", "snapshot_at",
+                           "snapshot_slots", "parent_ids", "last_accepted", "journal"}) {
+    if ((word & 1) != 0) names.emplace_back(name);
+    word >>= 1;
+  }
+  if (word != 0) names.emplace_back("an unknown argument");
+  return join(names);
+}
+
+}  // namespace
+
+gdnkit::Config configure(const Case& c, const Settings& settings) {
+  gdnkit::Config config = c.config();
+  config.device = device_of(settings);
+  if (settings.precision) config.precision = *settings.precision;
+  if (!settings.kernel.empty()) config.kernel = settings.kernel.c_str();
+  return config;
+}
+
+struct Runner::State {
+  State(const Case& c, const Settings& settings, const gdn_config& config)
+      : device_kind(static_cast<gdn_device>(config.device)),
+        precision(static_cast<gdn_precision>(config.precision)),
+        commits(c.has("last_accepted")),
+        lengths(c.lengths()),
+        plan(config),
+        device(device_for(device_kind)),
+        binding(c, plan, device, settings.placement) {}
+
+  std::byte* allocate(const char* name, size_t bytes) {
+    return scratch.emplace_back(binding.allocate(name, bytes)).data();
+  }
+
+  void clear_status() const {
+    const std::int32_t zero = 0;
+    device.upload(context.status_word, &zero, sizeof zero);
+  }
+
+  gdn_device device_kind;
+  gdn_precision precision;
+  bool commits;
+  Indices lengths;
+  gdnkit::Plan plan;
+  Device& device;
+  Binding binding;
+  std::vector<Buffer> scratch;
+  gdnkit::Context context;
+};
+
+Runner::Runner(const Case& c, const Settings& settings)
+    : state_(std::make_unique<State>(c, settings, configure(c, settings))) {
+  gdnkit::Limits limits;
+  limits.threads = context().threads = settings.threads;
+  limits.cover(call());
+  if (state_->commits) {
+    limits.drafts = 1;
+    call().journal_bytes = plan().journal_size(limits);
+    // Whole units of 16 keep its start aligned when its end meets a guard page.
+    call().journal = state_->allocate("the journal", (call().journal_bytes + 15) / 16 * 16);
+  }
+  context().workspace_bytes = plan().workspace_size(limits);
+  context().workspace = state_->allocate("the workspace", context().workspace_bytes);
+  if (state_->device_kind == GDN_DEVICE_CPU) return;
+  context().stream = device().stream();
+  context().status_word =
+      reinterpret_cast<std::int32_t*>(state_->allocate("the status word", sizeof(std::int32_t)));
+  state_->clear_status();
+}
+
+Runner::Runner(Runner&&) noexcept = default;
+Runner::~Runner() = default;
+
+void Runner::launch() const {
+  if (!state_->commits) return plan().run(call(), context());
+  plan().verify(call(), context());
+  plan().commit(call(), context());
+}
+
+void Runner::finish() const {
+  device().synchronize();
+  if (context().status_word == nullptr) return;
+  std::int32_t word = 0;
+  device().download(&word, context().status_word, sizeof word);
+  if (word == 0) return;
+  state_->clear_status();
+  throw gdnkit::Error(GDN_INVALID_ARGUMENT,
+                      "the device skipped a sequence over a bad " + faulty_arguments(word));
+}
+
+Result Runner::result() const {
+  finish();
+  state_->binding.check(true);
+  return {state_->binding.download(), kernels(), state_->device_kind, state_->precision};
+}
+
+void Runner::upload(const std::string& input, const Tensor& values) {
+  state_->binding.upload(input, values);
+}
+
+gdn_view Runner::add_output(const std::string& name, int64_t heads, int64_t dim) {
+  return state_->binding.add_output(name, heads, dim);
+}
+
+void Runner::checkpoint() { state_->binding.checkpoint(); }
+void Runner::check_untouched() const { state_->binding.check(false); }
+
+std::vector<std::string> Runner::kernels() const {
+  std::vector<std::string> names;
+  for (const int64_t length : state_->lengths) {
+    if (length <= 0) continue;
+    const char* name = plan().kernel_for(length).name;
+    if (std::count(names.begin(), names.end(), name) == 0) names.emplace_back(name);
+  }
+  if (names.empty()) names.emplace_back(plan().kernel_for(0).name);
+  return names;
+}
+
+const gdnkit::Plan& Runner::plan() const { return state_->plan; }
+Device& Runner::device() const { return state_->device; }
+gdnkit::Call& Runner::call() const { return state_->binding.call(); }
+gdnkit::Context& Runner::context() const { return state_->context; }
+
+Result compute(const Case& c, const Settings& settings) {
+  const Runner runner(c, settings);
+  runner.launch();
+  return runner.result();
+}
+
+Tensors reference(const Case& c) {
+  Settings settings;
+  settings.kernel = "reference";
+  settings.precision = GDN_PRECISION_PRECISE;
+  return compute(c, settings).outputs;
+}
+
+Tensors answers(const Case& c) {
+  Tensors all = c.expected;
+  if (all.size() < c.output_shapes().size()) all.merge(reference(c));
+  return all;
+}
+
+std::string why_unsupported(const Case& c, const Settings& settings) {
+  const gdnkit::Config config = configure(c, settings);
+  try {
+    const gdnkit::Plan plan(config);
+    return "";
+  } catch (const gdnkit::Error& error) {
+    if (error.status() != GDN_UNSUPPORTED && error.status() != GDN_UNAVAILABLE) throw;
+    return error.what();
+  }
+}
+
+}  // namespace harness
