@@ -36,6 +36,7 @@ class Host final : public Device {
     std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
   }
   void download(void* to, const void* from, size_t bytes) override { upload(to, from, bytes); }
+  void copy(void* to, const void* from, size_t bytes) override { upload(to, from, bytes); }
   void synchronize() override {}
   void* stream() override { return nullptr; }
 };

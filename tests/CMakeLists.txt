@@ -1,0 +1,19 @@
+if(CMAKE_CROSSCOMPILING)
+  # The distribution's GoogleTest is built for the host, but it ships its sources too.
+  set(GDNKIT_GTEST_SOURCE /usr/src/googletest CACHE PATH "GoogleTest's sources, for a cross build")
+  set(gtest ${GDNKIT_GTEST_SOURCE}/googletest)
+  add_library(gtest STATIC ${gtest}/src/gtest-all.cc)
+  add_library(gtest_main STATIC EXCLUDE_FROM_ALL ${gtest}/src/gtest_main.cc)
+  target_include_directories(gtest SYSTEM PUBLIC ${gtest}/include PRIVATE ${gtest})
+  target_compile_options(gtest PRIVATE -O0 -w)
+  target_link_libraries(gtest_main PUBLIC gtest)
+  add_library(GTest::gtest ALIAS gtest)
+  add_library(GTest::gtest_main ALIAS gtest_main)
+else()
+  find_package(GTest REQUIRED)
+endif()
+find_package(Threads REQUIRED)
+
+# Tests spend their time in the library, and optimising them would triple the time to build them.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
+
