@@ -1,1 +1,28 @@
 add_subdirectory(harness)
+
+find_package(CLI11 2 REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)
+
+add_executable(gdnkit_command
+  bench/jobs.cpp bench/machine.cpp bench/measure.cpp bench/pool.cpp bench/timing.cpp
+  bench/workloads.cpp
+  cli/against.cpp cli/bench.cpp cli/builtin_cases.cpp cli/check.cpp cli/demo.cpp cli/info.cpp
+  cli/main.cpp cli/output.cpp cli/run.cpp cli/target.cpp
+  diagnose/diagnose.cpp diagnose/mistakes.cpp diagnose/regions.cpp diagnose/simulate.cpp)
+set_target_properties(gdnkit_command PROPERTIES OUTPUT_NAME gdnkit)
+target_link_libraries(gdnkit_command PRIVATE
+  gdnkit_harness CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+# Only the limits and the simulation are worth the optimiser's time.
+target_compile_options(gdnkit_command PRIVATE -O0)
+set_source_files_properties(bench/machine.cpp bench/measure.cpp bench/timing.cpp
+  diagnose/diagnose.cpp diagnose/regions.cpp diagnose/simulate.cpp
+  PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
+
+# The limits are measured on the threads that the library runs on.
+if(GDNKIT_OPENMP)
+  find_package(OpenMP QUIET COMPONENTS CXX)
+endif()
+if(GDNKIT_OPENMP AND OpenMP_CXX_FOUND)
+  target_link_libraries(gdnkit_command PRIVATE OpenMP::OpenMP_CXX)
+endif()

@@ -1,0 +1,49 @@
+// From what the command line asks for to the list of calls to time.
+#pragma once
+
+#include <optional>
+
+#include "bench/workloads.hpp"
+#include "harness/runner.hpp"
+
+namespace bench {
+
+// What the command line asks for. Whatever is empty takes the workload's and the device's default.
+struct Request {
+  std::vector<std::string> workloads;
+  std::vector<std::string> kernels = {""};  // "": the library chooses
+  std::vector<int64_t> tokens;
+  std::optional<int64_t> batch;
+  std::optional<bool> cold_states;
+  std::optional<gdn_dtype> dtype;
+  std::string model;
+  harness::Options options;
+  gdn_device device = GDN_DEVICE_CPU;
+  int threads = 0;
+  std::optional<double> seconds;
+};
+
+// One workload at one size on one kernel.
+struct Job {
+  const Workload* workload = nullptr;
+  harness::Recipe recipe;
+  harness::Settings settings;
+  bool cold_states = false;        // each call takes its states from the next slots of a large pool
+  bool shown = false;              // else it is timed only as a baseline
+  std::optional<size_t> baseline;  // among the jobs
+
+  [[nodiscard]] int64_t batch() const { return static_cast<int64_t>(recipe.lengths.size()); }
+  [[nodiscard]] int64_t tokens() const { return recipe.lengths.front(); }  // of a sequence
+  [[nodiscard]] int64_t token_heads() const { return batch() * tokens() * recipe.value_heads; }
+  [[nodiscard]] int64_t state_floats() const {
+    return recipe.value_heads * recipe.key_dim * recipe.value_dim;
+  }
+};
+
+// The model with the sizes among the request's options, or at a size that the emulator can run.
+harness::Model model_for(const Request& request);
+
+// Unless the request names its workloads, those that a named kernel cannot serve are left out.
+std::vector<Job> jobs_for(const Request& request);
+
+}  // namespace bench

@@ -1,0 +1,153 @@
+#include "bench/measure.hpp"
+
+#include <algorithm>
+
+#include "bench/machine.hpp"
+#include "bench/pool.hpp"
+#include "bench/timing.hpp"
+
+namespace bench {
+namespace {
+
+// A job with its buffers in place.
+class Subject {
+ public:
+  Subject(const Job& job, Pool& pool) : job_(job), runner_(prepare(job)) {
+    calls_ = job.cold_states ? pool.spread(runner_) : std::vector{runner_.call()};
+    if (job.workload->phase != Phase::kDrafts || commits()) return;
+    // A snapshot per node stands in for the commit, so the incoming state stays.
+    for (gdnkit::Call& call : calls_) {
+      call.state_out = {};
+      call.q_conv.history_out = call.k_conv.history_out = call.v_conv.history_out = {};
+    }
+  }
+
+  [[nodiscard]] Trial trial(const Pool& pool, int threads) const {
+    gdnkit::Context context = runner_.context();
+    context.threads = threads;
+    Trial trial;
+    trial.cycle = static_cast<int64_t>(calls_.size());
+    trial.call = [this, context](int64_t index) {
+      const gdnkit::Call& call = calls_[index % calls_.size()];
+      if (!commits()) return runner_.plan().run(call, context);
+      runner_.plan().verify(call, context);
+      runner_.plan().commit(call, context);
+    };
+    trial.wait = [this] { runner_.device().synchronize(); };
+    if (job_.cold_states) {
+      trial.prepare = [&pool, threads, wait = trial.wait] {
+        pool.sweep(threads);
+        wait();
+      };
+    }
+    return trial;
+  }
+
+  [[nodiscard]] Measurement measurement(double seconds, const Limits& limits) const {
+    runner_.finish();
+    Measurement m;
+    m.job = job_;
+    m.limits = limits;
+    m.kernel = runner_.kernels().front();
+    m.us_per_call = seconds * 1e6;
+    m.us_per_token_head = m.us_per_call / static_cast<double>(job_.token_heads());
+    m.memory_bound =
+        !limits.peak_gflops || (job_.workload->phase == Phase::kDecode && job_.cold_states);
+    const double least = m.memory_bound ? bytes_moved(!limits.peak_gflops) / limits.memory_gb_s
+                                        : 2 * multiply_adds() / *limits.peak_gflops;
+    m.fraction_of_limit = least * 1e-9 / seconds;
+    m.workspace_bytes = runner_.context().workspace_bytes;
+    m.journal_bytes = runner_.call().journal_bytes;
+    return m;
+  }
+
+ private:
+  static harness::Runner prepare(const Job& job) {
+    harness::Case c = harness::generate(job.recipe);
+    if (job.workload->edit != nullptr) job.workload->edit(c);
+    return {c, job.settings};
+  }
+
+  [[nodiscard]] bool commits() const { return !job_.recipe.last_accepted.empty(); }
+
+  [[nodiscard]] double multiply_adds() const {
+    return 3.0 * static_cast<double>(job_.batch() * job_.tokens() * job_.state_floats());
+  }
+
+  // Each state read once and written once; with `everything`, the tokens and snapshots too.
+  [[nodiscard]] double bytes_moved(bool everything) const {
+    const gdnkit::Call& call = calls_.front();
+    double bytes = 2.0 * static_cast<double>(job_.batch() * job_.state_floats()) * sizeof(float);
+    if (!everything) return bytes;
+    for (const gdn_view& view : {call.q, call.k, call.v, call.g, call.z, call.o, call.snapshots}) {
+      double size = view.rank > 0 ? harness::element_bytes(static_cast<gdn_dtype>(view.dtype)) : 0;
+      for (int axis = 0; axis < view.rank; ++axis) size *= static_cast<double>(view.shape[axis]);
+      bytes += size;
+    }
+    return bytes;
+  }
+
+  Job job_;
+  harness::Runner runner_;
+  std::vector<gdnkit::Call> calls_;
+};
+
+std::vector<int> thread_counts(const Request& request) {
+  if (request.threads > 0) return {request.threads};
+  if (request.device != GDN_DEVICE_CPU || default_threads() == 1) return {1};
+  return {1, default_threads()};
+}
+
+void measure_at(int threads, const Request& request, const std::vector<Job>& jobs,
+                const std::vector<Subject>& subjects, const Pool& pool, Report& report) {
+  std::vector<Trial> trials;
+  trials.reserve(subjects.size() + 2);
+  for (const Subject& subject : subjects) trials.push_back(subject.trial(pool, threads));
+
+  double bytes = 0;
+  double multiply_adds = 0;
+  const auto wait = [&] { harness::device_for(request.device).synchronize(); };
+  const auto sweep = [&](int64_t) { bytes = pool.sweep(threads); };
+  trials.push_back({sweep, [&] { sweep(0), wait(); }, wait});
+  const bool on_cpu = request.device == GDN_DEVICE_CPU;
+  if (on_cpu) trials.push_back({[&](int64_t) { multiply_adds = multiply_add_burst(threads); }});
+
+  const double by_default = std::min(0.4 + 0.45 * static_cast<double>(jobs.size()), 7.0);
+  const std::vector<double> seconds = best_times(trials, request.seconds.value_or(by_default));
+
+  Limits limits;
+  limits.threads = threads;
+  limits.memory_gb_s = bytes / seconds[jobs.size()] * 1e-9;
+  if (on_cpu) limits.peak_gflops = 2 * multiply_adds / seconds.back() * 1e-9;
+  report.limits.push_back(limits);
+
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    if (!jobs[i].shown) continue;
+    Measurement m = subjects[i].measurement(seconds[i], limits);
+    if (const std::optional<size_t> baseline = jobs[i].baseline) {
+      m.times_baseline =
+          m.us_per_token_head /
+          subjects[*baseline].measurement(seconds[*baseline], limits).us_per_token_head;
+    }
+    report.measurements.push_back(m);
+  }
+}
+
+}  // namespace
+
+Report measure(const Request& request) {
+  const std::vector<Job> jobs = jobs_for(request);
+  Pool pool(request, jobs);
+  std::vector<Subject> subjects;
+  subjects.reserve(jobs.size());
+  for (const Job& job : jobs) subjects.emplace_back(job, pool);
+
+  Report report;
+  report.pool_bytes = pool.bytes();
+  for (const int threads : thread_counts(request)) {
+    measure_at(threads, request, jobs, subjects, pool, report);
+  }
+  return report;
+}
+
+}  // namespace bench

@@ -1,0 +1,32 @@
+// Slots for more states than the caches hold, shared by every workload and by the memory limit.
+#pragma once
+
+#include "bench/jobs.hpp"
+
+namespace bench {
+
+class Pool {
+ public:
+  Pool(const Request& request, const std::vector<Job>& jobs);
+
+  // One pass in place on a CPU, and a copy of one half over the other on a GPU. Either leaves the
+  // first slots out of the cache. Returns the bytes read and written.
+  double sweep(int threads) const;
+
+  // Points the states, snapshots and histories of the runner's call at each run of slots in turn.
+  [[nodiscard]] std::vector<gdnkit::Call> spread(const harness::Runner& runner);
+
+  [[nodiscard]] size_t bytes() const { return slots_ * slot_bytes_; }
+
+ private:
+  harness::Memory filled(size_t slot_bytes) const;
+
+  gdn_device kind_;
+  harness::Device& device_;
+  size_t slot_bytes_;
+  size_t slots_;
+  harness::Memory states_;
+  std::vector<harness::Memory> histories_;
+};
+
+}  // namespace bench

@@ -1,0 +1,120 @@
+#include "bench/workloads.hpp"
+
+#include <algorithm>
+
+namespace bench {
+namespace {
+
+using harness::Case;
+using harness::Model;
+using harness::Recipe;
+using harness::Tensor;
+
+void as_model_runs_it(Recipe& recipe, const Model& model) {
+  recipe.options = model.recurrence;
+  recipe.dtype = GDN_BF16;
+}
+
+void as_layer(Recipe& recipe, const Model& model) { recipe.options = model.layer_recipe().options; }
+
+void in_vk_layout(Recipe& recipe, const Model&) { recipe.options["state_layout"] = "vk"; }
+
+template <class Keep>
+void snapshot_where(Recipe& recipe, const Keep& keep) {
+  int64_t position = 0;
+  for (const int64_t length : recipe.lengths) {
+    for (int64_t token = 0; token < length; ++token, ++position) {
+      if (keep(token, length)) recipe.snapshot_at.push_back(position);
+    }
+  }
+}
+
+void with_checkpoints(Recipe& recipe, const Model&) {
+  snapshot_where(recipe,
+                 [](int64_t t, int64_t length) { return t >= length - 4 || t % 512 == 511; });
+}
+
+void with_snapshot_per_node(Recipe& recipe, const Model&) {
+  snapshot_where(recipe, [](int64_t, int64_t) { return true; });
+}
+
+// In the binary tree below, node 10 ends the path 0, 1, 4, 10.
+void with_commit(Recipe& recipe, const Model&) {
+  for (const int64_t nodes : recipe.lengths) {
+    recipe.last_accepted.push_back(std::min<int64_t>(10, nodes - 1));
+  }
+}
+
+void plant_binary_trees(Case& c) {
+  harness::Indices parents;
+  for (const int64_t nodes : c.lengths()) {
+    for (int64_t node = 0; node < nodes; ++node) parents.push_back((node + 1) / 2 - 1);
+  }
+  c.inputs["parent_ids"] = Tensor::of_indices(parents);
+}
+
+void let_state_fade(Case& c, float state) {
+  const auto fill = [&](const char* input, float value) {
+    c.inputs[input] = Tensor::filled(c[input].shape(), value).as(c[input].dtype());
+  };
+  fill("initial_state", state);
+  fill("beta", 0);
+  fill("g", -0.01F);
+}
+
+}  // namespace
+
+const std::vector<Workload>& workloads() {
+  static const std::vector<Workload> all = {
+      {"prefill", Phase::kPrefill, "", "one prompt, from a given state"},
+      {"prefill-kda", Phase::kPrefill, "prefill", "a gate per channel",
+       [](Recipe& recipe, const Model&) { recipe.per_channel_gate = true; }},
+      {"prefill-reproducible", Phase::kPrefill, "prefill", "precision=reproducible",
+       [](Recipe& recipe, const Model&) { recipe.options["precision"] = "reproducible"; }},
+      {"prefill-fast", Phase::kPrefill, "prefill", "precision=fast",
+       [](Recipe& recipe, const Model&) { recipe.options["precision"] = "fast"; }},
+      {"prefill-snapshots", Phase::kPrefill, "prefill", "the last 4 states and one every 512",
+       with_checkpoints},
+      {"prefill-vk", Phase::kPrefill, "prefill", "state_layout=vk", in_vk_layout},
+      {"prefill-raw", Phase::kPrefill, "prefill", "bf16 inputs, l2norm and raw gates",
+       as_model_runs_it},
+      {"prefill-fading", Phase::kPrefill, "prefill", "a state of 1 that only decays", nullptr,
+       [](Case& c) { let_state_fade(c, 1); }},
+      {"prefill-denormal", Phase::kPrefill, "prefill-fading", "a state of 1e-38 that only decays",
+       nullptr, [](Case& c) { let_state_fade(c, 1e-38F); }},
+      {"decode", Phase::kDecode, "", "one token a sequence, in place"},
+      {"decode-vk", Phase::kDecode, "decode", "state_layout=vk", in_vk_layout},
+      {"verify-tree", Phase::kDrafts, "prefill", "verify 16 nodes, then commit a path of 4",
+       with_commit, plant_binary_trees},
+      {"tree-snapshots", Phase::kDrafts, "verify-tree", "the same tree with a snapshot per node",
+       with_snapshot_per_node, plant_binary_trees},
+      {"layer-prefill", Phase::kPrefill, "prefill", "the whole layer, on fused projection rows",
+       as_layer},
+      {"layer-decode", Phase::kDecode, "decode", "the whole layer, on fused projection rows",
+       as_layer},
+  };
+  return all;
+}
+
+const Workload& find_workload(const std::string& name) {
+  std::string names;
+  for (const Workload& workload : workloads()) {
+    if (workload.name == name) return workload;
+    names += (names.empty() ? "" : ", ") + workload.name;
+  }
+  throw harness::BadInput("workload: found '" + name + "', expected one of " + names);
+}
+
+std::string describe(const Model& model) {
+  using std::to_string;
+  return model.name + ": " + to_string(model.key_heads) + "/" + to_string(model.value_heads) +
+         " heads of " + to_string(model.key_dim) + " x " + to_string(model.value_dim);
+}
+
+Model one_group_of(Model model) {
+  model.value_heads /= model.key_heads;
+  model.key_heads = 1;
+  return model;
+}
+
+}  // namespace bench

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <utility>
+
+#include "harness/generator.hpp"
+
+namespace cli {
+
+// What `check` runs when it is given no case: small, and every option at least once.
+std::vector<std::pair<std::string, harness::Recipe>> builtin_cases();
+
+}  // namespace cli

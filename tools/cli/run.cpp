@@ -1,0 +1,30 @@
+#include <cstdio>
+#include <filesystem>
+
+#include "cli/output.hpp"
+#include "cli/target.hpp"
+#include "harness/case_file.hpp"
+
+namespace cli {
+
+ExitStatus run(const Arguments& arguments) {
+  const Target target(arguments);
+  const std::string& path = arguments.cases.front();
+  std::error_code missing;
+  if (std::filesystem::equivalent(path, arguments.output, missing)) {
+    throw harness::BadInput("--output: " + arguments.output + " is the case itself");
+  }
+
+  harness::Result result =
+      harness::compute(harness::read_case(path, target.options), target.settings());
+  std::vector<std::string> outputs;
+  for (const auto& [name, tensor] : result.outputs) {
+    outputs.push_back(name + " " + harness::to_string(tensor.shape()));
+  }
+  const std::string kernels = join(result.kernels, ",");
+  harness::write_safetensors(arguments.output, {std::move(result.outputs), {{"kernel", kernels}}});
+  std::printf("%s: %s, by %s\n", arguments.output.c_str(), join(outputs).c_str(), kernels.c_str());
+  return kFine;
+}
+
+}  // namespace cli
