@@ -1,0 +1,118 @@
+// The entry points of one instruction set. Its file in isa/ includes this, once.
+#pragma once
+
+#include "cpu/simd/chain.hpp"
+#include "cpu/simd/commit.hpp"
+#include "cpu/simd/tree.hpp"
+
+namespace gdn::cpu::GDN_ISA {
+
+// Last of all, since the slot may be the one that the convolution has been reading.
+inline void save_histories(const Job& job) {
+  const Sequence& sequence = job.task.sequence;
+  job.io.for_each_owned([&](const Channels& channels, const float* /*taps*/) {
+    const CallTokens tokens{channels};
+    for (size_t i = 0; i < job.snapshots.size(); ++i) {
+      save_history(channels, tokens, job.snapshots.token(i), channels.conv().snapshots,
+                   job.snapshots.slot(i), job.buffers());
+    }
+    save_history(channels, tokens, sequence.length - 1, channels.conv().history_out,
+                 sequence.write_slot, job.buffers());
+  });
+}
+
+inline void run_recurrence(const Job& job, Dispatch dispatch) {
+  const Problem& problem = job.problem;
+  const int64_t length = job.task.sequence.length;
+  const bool chunked = dispatch.is_chunked(length);
+  job.io.load_weights();
+  if (!problem.parent_ids || length == 0) {
+    Chain(job, chunked).run();
+  } else if (chunked) {
+    for (int member = 0; member < job.task.members; ++member) ChunkedTree(job, member).run();
+  } else {
+    for (int member = 0; member < job.task.members; ++member) run_recurrent_tree(job, member);
+  }
+  if (problem.options.conv_width == 0) return;
+  if (problem.operation == Operation::kVerify) record_raw_inputs(job);
+  save_histories(job);
+}
+
+inline void convolve_alone(const Job& job) {
+  float* rows = job.buffers().tile.value[0];
+  job.io.load_weights();
+  job.io.for_each_owned([&](const Channels& channels, const float* taps) {
+    const Tensor& output = channels.conv().output;
+    for (int64_t first = 0; output && first < job.task.sequence.length; first += kChunkTokens) {
+      const int tokens = job.tokens_from(first);
+      load_channels(channels, taps, first, tokens, rows, kPitch, job.buffers());
+      store_rows(channels.at_token(output, first), tokens, output.row_stride, rows, kPitch);
+    }
+  });
+  save_histories(job);
+}
+
+inline void normalize_alone(const Job& job) {
+  Tile& tile = job.buffers().tile;
+  for (int64_t first = 0; first < job.task.sequence.length; first += kChunkTokens) {
+    tile.tokens = job.tokens_from(first);
+    for (int member = 0; member < job.task.members; ++member) {
+      load_rows(job.io.channels(kValue, member).input(first), tile.tokens, job.problem.v.row_stride,
+                tile.output[0], kPitch);
+      job.io.store_outputs(member, first);
+    }
+  }
+}
+
+inline void run_job(const Job& job, Dispatch dispatch) {
+  Tile& tile = job.buffers().tile;
+  tile.key_dim = padded(job.problem.options.key_dim);
+  tile.columns = padded(job.task.columns);
+  switch (job.problem.operation) {
+    case Operation::kRun:
+    case Operation::kVerify:
+      return run_recurrence(job, dispatch);
+    case Operation::kCommit:
+      return commit(job);
+    case Operation::kConvolve:
+      return convolve_alone(job);
+    case Operation::kNormalize:
+      return normalize_alone(job);
+  }
+}
+
+// Not inlined, so that no arithmetic can move outside the floating-point mode.
+[[gnu::noinline]] inline void run_tasks(const Problem& problem, Dispatch dispatch,
+                                        const Share& share) {
+  const Scratch scratch(share.scratch, problem.options);
+  Prefetcher prefetcher;
+  TaskQueue queue(problem, share);
+  Task next;
+  for (bool more = queue.pop(next); more;) {
+    const Task task = next;
+    more = queue.pop(next);
+    run_job(
+        {problem, task, more ? &next : nullptr, scratch, prefetcher, TaskIo(problem, task, scratch),
+         Snapshots(problem, task.sequence, share.snapshot_order)},
+        dispatch);
+  }
+}
+
+// NOLINTBEGIN(misc-definitions-in-headers)
+void run_share(const Problem& problem, Dispatch dispatch, const Share& share) {
+  const KernelFloatMode mode;
+  run_tasks(problem, dispatch, share);
+}
+
+size_t scratch_bytes(const Options& options, const gdn_limits& limits) {
+  return Scratch(nullptr, options).bytes(limits.drafts != 0);
+}
+
+// The chunked algorithm works on key-major states, so the other layout first has to earn two
+// transpositions.
+int64_t chunked_from(const Options& options) {
+  return options.state_layout == GDN_STATE_LAYOUT_KV ? 3 : 12;
+}
+// NOLINTEND(misc-definitions-in-headers)
+
+}  // namespace gdn::cpu::GDN_ISA

@@ -1,0 +1,151 @@
+// The chunked algorithm for a tile of a chain: 3 K V multiply-adds a token, as matrix products.
+// Decays are only ever multiplied, so a gate of any size is safe.
+#pragma once
+
+#include "cpu/simd/products.hpp"
+
+namespace gdn::cpu::GDN_ISA {
+
+class Chunk {
+ public:
+  static constexpr int kWorkPerElement = 3;
+
+  Chunk(const Options& options, Buffers& buffers, Prefetcher& prefetcher)
+      : per_channel_(options.per_channel_gate),
+        buffers_(buffers),
+        tile_(buffers.tile),
+        prefetcher_(prefetcher) {}
+
+  // With a scalar gate the products of q and k serve every head of the group.
+  void prepare_keys() const {
+    if (!per_channel_) multiply_pairs<false>(buffers_.products);
+  }
+
+  // Computes every u and o, and the state after the tile unless `to` is null.
+  void run(State from, State to) {
+    if (per_channel_) {
+      multiply_pairs<true>(buffers_.products);
+      decay_rows();
+    } else {
+      decay_products();
+    }
+    if (to.data != nullptr && !per_channel_) carry_keys(tile_.tokens);
+
+    // All three steps on one span before the next, while its part of the state is in cache.
+    const Coupling* couplings = per_channel_ ? buffers_.products : buffers_.couplings;
+    for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
+      project<N>(per_channel_ ? buffers_.decayed : tile_.key_query, from, column, buffers_,
+                 prefetcher_);
+      const auto earlier_u = [&](int s) { return tile_.value[s]; };
+      for (int t = 0; t < tile_.tokens; ++t) {
+        solve<N>(t, since_start_[t], couplings + pair(t, 0), t, earlier_u, column, buffers_);
+      }
+      if (to.data != nullptr) update<N>(tile_.tokens, from, to, column, buffers_, prefetcher_);
+    });
+  }
+
+  // After `run`: the state after the tile's first `tokens` tokens.
+  void state_after(int tokens, State from, State to) const {
+    carry_keys(tokens);
+    for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
+      update<N>(tokens, from, to, column, buffers_, prefetcher_);
+    });
+  }
+
+ private:
+  static constexpr int pair(int t, int s) { return t * (t + 1) / 2 + s; }
+
+  // k_t . k_s and q_t . k_s for s <= t. A per-channel decay belongs inside these sums, so each k_s
+  // is then carried along from token to token.
+  template <bool Decay>
+  void multiply_pairs(Coupling* products) const {
+    const int key_dim = tile_.key_dim;
+    Vec* partial = buffers_.partial_products;
+    for (int t = 0; t < tile_.tokens; ++t) {
+      const auto multiply = [&]<int Count, bool Carry>(Block<Count>, int first,
+                                                       std::bool_constant<Carry>) {
+        Vec sums[Count][2] = {};
+        for (int i = 0; i < key_dim; i += kLanes) {
+          const Vec key = load(tile_.key(t) + i);
+          const Vec query = load(tile_.query(t) + i);
+          GDN_UNROLL
+          for (int s = 0; s < Count; ++s) {
+            Vec earlier = Carry ? load(buffers_.carried[first + s] + i) * load(tile_.decay[t] + i)
+                                : load(tile_.key(first + s) + i);
+            if constexpr (Decay) store(buffers_.carried[first + s] + i, earlier);
+            sums[s][0] = fma(key, earlier, sums[s][0]);
+            sums[s][1] = fma(query, earlier, sums[s][1]);
+          }
+        }
+        store_block(sums, reinterpret_cast<float*>(partial + 2 * pair(t, first)), 2 * kLanes);
+      };
+      for_each_block<4>(0, Decay ? t : t + 1, [&](auto count, int first) {
+        multiply(count, first, std::bool_constant<Decay>());
+      });
+      if constexpr (Decay) multiply(Block<1>(), t, std::false_type());
+    }
+
+    const int sums = 2 * pair(tile_.tokens, 0);
+    for (int i = sums; i < padded(sums); ++i) partial[i] = Vec{};
+    for (int i = 0; i < sums; i += kLanes) store(&products[i / 2].key, sum_each(partial + i));
+  }
+
+  // A scalar decay scales the shared products, and the rows after their projection.
+  void decay_products() {
+    for (int t = 0; t < tile_.tokens; ++t) {
+      float decay = 1;
+      for (int s = t; s >= 0; --s) {
+        const Coupling product = buffers_.products[pair(t, s)];
+        buffers_.couplings[pair(t, s)] = {decay * product.key, decay * product.query};
+        decay *= tile_.decay[s][0];
+      }
+      since_start_[t] = decay;
+    }
+  }
+
+  // A per-channel decay scales the rows before it.
+  void decay_rows() {
+    const int tokens = tile_.tokens;
+    for (int i = 0; i < tile_.key_dim; i += kLanes) {
+      Vec decay = splat(1);
+      for (int t = 0; t < tokens; ++t) {
+        decay *= load(tile_.decay[t] + i);
+        store(buffers_.decayed[2 * t] + i, decay * load(tile_.key(t) + i));
+        store(buffers_.decayed[2 * t + 1] + i, decay * load(tile_.query(t) + i));
+      }
+      store(buffers_.total_decay + i, decay);
+    }
+    std::fill_n(since_start_, tokens, 1.0F);
+  }
+
+  // Decays each k to the end of the first `tokens` tokens. For a per-channel gate the factors come
+  // in the order of multiply_pairs, so asking for a snapshot changes no bit of the state.
+  void carry_keys(int tokens) const {
+    const int key_dim = tile_.key_dim;
+    if (!per_channel_) {
+      float decay = 1;
+      for (int s = tokens - 1; s >= 0; --s) {
+        scale_row(buffers_.carried[s], tile_.key(s), decay, key_dim);
+        decay *= tile_.decay[s][0];
+      }
+      fill_row(buffers_.total_decay, key_dim, decay);
+      return;
+    }
+    fill_row(buffers_.total_decay, key_dim, 1);
+    for (int t = 0; t < tokens; ++t) {
+      for (int s = 0; s < t; ++s) {
+        multiply_rows(buffers_.carried[s], buffers_.carried[s], tile_.decay[t], key_dim);
+      }
+      copy_row(buffers_.carried[t], tile_.key(t), key_dim);
+      multiply_rows(buffers_.total_decay, buffers_.total_decay, tile_.decay[t], key_dim);
+    }
+  }
+
+  bool per_channel_;
+  Buffers& buffers_;
+  Tile& tile_;
+  Prefetcher& prefetcher_;
+  float since_start_[kChunkTokens] = {};
+};
+
+}  // namespace gdn::cpu::GDN_ISA

@@ -1,0 +1,81 @@
+// Moves a task's states and histories along the accepted path, from the journal alone.
+#pragma once
+
+#include "cpu/simd/job.hpp"
+#include "cpu/simd/replay.hpp"
+
+namespace gdn::cpu::GDN_ISA {
+
+// One head's drafts as the journal has them, for `path_to`, `replay` and `save_history`.
+struct JournalTokens {
+  const Journal& journal;
+  const Channels& channels;
+
+  [[nodiscard]] int64_t position(int64_t node) const {
+    return journal.sequence(channels.sequence.index).start + node;
+  }
+
+  [[nodiscard]] int64_t parent(int64_t node) const { return journal.parent(position(node)); }
+
+  [[nodiscard]] Row input(int64_t node) const {
+    return dense_row(journal.raw(channels.stream, channels.head, position(node)) + channels.first,
+                     channels.count);
+  }
+
+  void fetch(int node, int t, Tile& tile) const {
+    const Options& options = channels.problem.options;
+    const int64_t token = position(node);
+    float* key = journal.key(options.key_head_of(channels.head), token);
+    float* decay = journal.decay(channels.head, token);
+    load_row(dense_row(key, options.key_dim), tile.key(t));
+    load_row(dense_row(journal.update(channels.head, token) + channels.first, channels.count),
+             tile.value[t]);
+    if (options.per_channel_gate) {
+      load_row(dense_row(decay, options.key_dim), tile.decay[t]);
+    } else {
+      fill_row(tile.decay[t], tile.key_dim, *decay);
+    }
+  }
+};
+
+// A verify's part in this: the raw inputs that a commit may need for the history.
+inline void record_raw_inputs(const Job& job) {
+  const Problem& problem = job.problem;
+  const Sequence& sequence = job.task.sequence;
+  const Journal journal(problem.journal, problem.options, problem.sequences, problem.tokens);
+  job.io.for_each_owned([&](const Channels& channels, const float* /*taps*/) {
+    for (int64_t t = 0; t < sequence.length; ++t) {
+      float* raw = journal.raw(channels.stream, channels.head, sequence.start + t) + channels.first;
+      store_row(dense_row(raw, channels.count),
+                read_row(channels.input(t), job.buffers().staging[0]));
+    }
+  });
+}
+
+inline void commit(const Job& job) {
+  const Problem& problem = job.problem;
+  const Sequence& sequence = job.task.sequence;
+  if (sequence.write_slot < 0) return;
+  const Journal journal = Journal::open(problem.journal, problem.options);
+  const int64_t accepted = problem.last_accepted.index(sequence.index);
+  const gdn_state_layout layout = problem.options.state_layout;
+  const States states = job.states(layout);
+  const State copy = states.in_scratch(job.scratch.state(0));
+
+  for (int member = 0; problem.state_out && member < job.task.members; ++member) {
+    const Channels values = job.io.channels(kValue, member);
+    const JournalTokens tokens{journal, values};
+    const std::span<const int16_t> path = path_to(accepted, tokens, job.scratch.drafts());
+    job.fetch_during(kReplayWorkPerElement * std::ssize(path), member + 1, 0);
+    const State from = states.incoming(problem.state_in, values.head, copy);
+    const State to = states.target(problem.state_out, sequence.write_slot, values.head, copy);
+    states.save(problem.state_out, sequence.write_slot, values.head,
+                replay(path, tokens, layout, from, to, job.buffers().tile, job.prefetcher));
+  }
+  job.io.for_each_owned([&](const Channels& channels, const float* /*taps*/) {
+    save_history(channels, JournalTokens{journal, channels}, accepted, channels.conv().history_out,
+                 sequence.write_slot, job.buffers());
+  });
+}
+
+}  // namespace gdn::cpu::GDN_ISA

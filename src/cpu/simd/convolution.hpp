@@ -1,0 +1,136 @@
+// The causal depthwise convolution of one head of q, k or v, and its history.
+#pragma once
+
+#include "cpu/simd/math.hpp"
+#include "cpu/simd/rows.hpp"
+#include "cpu/simd/scratch.hpp"
+
+namespace gdn::cpu::GDN_ISA {
+
+// Some channels of one head of q, k or v, in one sequence. Tokens count from the sequence's start.
+struct Channels {
+  const Problem& problem;
+  const Sequence& sequence;
+  Stream stream;
+  int head, first, count;
+
+  [[nodiscard]] const Conv& conv() const { return problem.conv[stream]; }
+
+  [[nodiscard]] Row of(const Tensor& tensor, int64_t row) const {
+    return channels_of(tensor, tensor.at(row, head, sequence.index), first, count);
+  }
+  [[nodiscard]] Row at_token(const Tensor& tensor, int64_t token) const {
+    return of(tensor, sequence.start + token);
+  }
+  [[nodiscard]] Row input(int64_t token) const { return at_token(problem.input(stream), token); }
+};
+
+// Points rows[0 .. count) at the raw inputs that end with `token`'s: its ancestors, and before them
+// the history. `tokens` offers input(t) and parent(t). Row i may be put in staging[i].
+template <class Tokens>
+void gather_window(const Channels& channels, const Tokens& tokens, int64_t token, int count,
+                   const float** rows, float (*staging)[kPitch]) {
+  for (; count > 0 && token >= 0; token = tokens.parent(token)) {
+    --count;
+    rows[count] = read_row(tokens.input(token), staging[count]);
+  }
+  if (count == 0) return;
+
+  const Tensor& history = channels.conv().history_in;
+  if (history && channels.sequence.read_slot >= 0) {
+    const int oldest = channels.problem.options.conv_width - 1 - count;
+    const Row row = channels.of(history, channels.sequence.read_slot);
+    load_rows(row.shifted(oldest * history.inner_stride), count, history.inner_stride, staging[0],
+              kPitch);
+  } else {
+    for (int i = 0; i < count; ++i) fill_row(staging[i], channels.count, 0);
+  }
+  for (int i = 0; i < count; ++i) rows[i] = staging[i];
+}
+
+// The tokens of the call itself, as opposed to those of a journal.
+struct CallTokens {
+  const Channels& channels;
+
+  [[nodiscard]] Row input(int64_t token) const { return channels.input(token); }
+  [[nodiscard]] int64_t parent(int64_t token) const {
+    return channels.problem.parent(channels.sequence, token);
+  }
+};
+
+// Writes the history as it stands after `token`, which may be -1, into a slot.
+template <class Tokens>
+void save_history(const Channels& channels, const Tokens& tokens, int64_t token,
+                  const Tensor& tensor, int64_t slot, Buffers& buffers) {
+  if (!tensor || slot < 0) return;
+  const int taps = channels.problem.options.conv_width - 1;
+  const float* rows[GDN_MAX_CONV_WIDTH];
+  gather_window(channels, tokens, token, taps, rows, buffers.staging);
+  for (int i = 0; i < taps; ++i) {
+    if (rows[i] != buffers.staging[i]) copy_row(buffers.staging[i], rows[i], channels.count);
+  }
+  store_rows(channels.of(tensor, slot), taps, tensor.inner_stride, buffers.staging[0], kPitch);
+}
+
+// Puts the weights in `taps`, a row for each tap, and the bias after them.
+inline void load_taps(const Channels& channels, float* taps) {
+  const Conv& conv = channels.conv();
+  const int width = channels.problem.options.conv_width;
+  const int pitch = padded(channels.count);
+  load_rows(channels.of(conv.weight, 0), width, conv.weight.inner_stride, taps, pitch);
+  if (conv.bias) {
+    load_row(channels.of(conv.bias, 0), taps + width * pitch);
+  } else {
+    fill_row(taps + width * pitch, pitch, 0);
+  }
+}
+
+// Convolves `tokens` consecutive tokens of a chain, or one node of a tree.
+inline void convolve_run(const Channels& channels, const float* taps, int64_t first, int tokens,
+                         float* to, int to_pitch, Buffers& buffers) {
+  const Options& options = channels.problem.options;
+  const int width = options.conv_width;
+  const bool silu = options.conv_activation == GDN_ACTIVATION_SILU;
+  const int pitch = padded(channels.count);
+  const float* rows[kChunkTokens + GDN_MAX_CONV_WIDTH];
+  gather_window(channels, CallTokens{channels}, first + tokens - 1, tokens + width - 1, rows,
+                buffers.staging);
+
+  for_each_span<4>(pitch, [&]<int N>(Block<N>, int column) {
+    for (int t = 0; t < tokens; ++t) {
+      Vec sums[N];
+      GDN_UNROLL
+      for (int i = 0; i < N; ++i) sums[i] = load(taps + width * pitch + column + i * kLanes);
+      for (int tap = 0; tap < width; ++tap) {
+        const float* weight = taps + tap * pitch + column;
+        const float* input = rows[t + tap] + column;
+        GDN_UNROLL
+        for (int i = 0; i < N; ++i) {
+          sums[i] = fma(load(weight + i * kLanes), load(input + i * kLanes), sums[i]);
+        }
+      }
+      GDN_UNROLL
+      for (int i = 0; i < N; ++i) {
+        store(to + t * to_pitch + column + i * kLanes,
+              silu ? times_sigmoid(sums[i], sums[i]) : sums[i]);
+      }
+    }
+  });
+}
+
+// Loads up to a tile's tokens, through the convolution if the plan has one.
+inline void load_channels(const Channels& channels, const float* taps, int64_t first, int tokens,
+                          float* to, int to_pitch, Buffers& buffers) {
+  const Problem& problem = channels.problem;
+  if (problem.options.conv_width == 0) {
+    load_rows(channels.input(first), tokens, problem.input(channels.stream).row_stride, to,
+              to_pitch);
+    return;
+  }
+  const int run = problem.parent_ids ? 1 : tokens;
+  for (int t = 0; t < tokens; t += run) {
+    convolve_run(channels, taps, first + t, run, to + t * to_pitch, to_pitch, buffers);
+  }
+}
+
+}  // namespace gdn::cpu::GDN_ISA

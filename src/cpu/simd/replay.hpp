@@ -1,0 +1,67 @@
+// Takes a state along a path of tokens whose k, u and decay are known: a commit, or a tree's
+// snapshot. It gives the bits that the recurrent algorithm gives, in one pass over the state.
+#pragma once
+
+#include "cpu/simd/recurrent.hpp"
+
+namespace gdn::cpu::GDN_ISA {
+
+constexpr int kReplayWorkPerElement = 2;
+
+template <bool KeyMajor>
+void replay_tile(Tile& tile, State from, State to, Prefetcher& prefetcher) {
+  const int rows = KeyMajor ? tile.key_dim : tile.columns;
+  const int floats = KeyMajor ? tile.columns : tile.key_dim;
+  const int tokens = tile.tokens;
+  for (int row = 0; row < rows; ++row) {
+    prefetcher.advance(kReplayWorkPerElement * tokens * floats / kLanes);
+    for_each_span<8>(floats, [&]<int N>(Block<N>, int first) {
+      Vec state[N];
+      GDN_UNROLL
+      for (int n = 0; n < N; ++n) state[n] = load(from.row(row) + first + n * kLanes);
+      for (int t = 0; t < tokens; ++t) {
+        const float* decay = tile.decay[t];
+        const float* key = tile.key(t);
+        const float* u = tile.value[t];
+        GDN_UNROLL
+        for (int n = 0; n < N; ++n) {
+          const int i = first + n * kLanes;
+          state[n] =
+              KeyMajor ? advance_element(state[n], splat(decay[row]), splat(key[row]), load(u + i))
+                       : advance_element(state[n], load(decay + i), load(key + i), splat(u[row]));
+        }
+      }
+      GDN_UNROLL
+      for (int n = 0; n < N; ++n) store(to.row(row) + first + n * kLanes, state[n]);
+    });
+  }
+}
+
+// Lists `node` and its ancestors, oldest first. `tokens` offers parent(t).
+template <class Tokens>
+std::span<const int16_t> path_to(int64_t node, const Tokens& tokens, DraftBuffers& drafts) {
+  int16_t* const end = drafts.path + GDN_MAX_DRAFTS;
+  int16_t* first = end;
+  for (; node >= 0; node = tokens.parent(node)) *--first = static_cast<int16_t>(node);
+  return {first, end};
+}
+
+// `tokens.fetch(node, t, tile)` puts a node's k, u and decay in row t of the tile.
+// Returns where the result is: in `to`, or still in `from` if the path is empty.
+template <class Tokens>
+State replay(std::span<const int16_t> path, const Tokens& tokens, gdn_state_layout layout,
+             State from, State to, Tile& tile, Prefetcher& prefetcher) {
+  for (size_t first = 0; first < path.size(); first += kChunkTokens) {
+    tile.tokens = static_cast<int>(std::min<size_t>(kChunkTokens, path.size() - first));
+    for (int t = 0; t < tile.tokens; ++t) tokens.fetch(path[first + t], t, tile);
+    if (layout == GDN_STATE_LAYOUT_KV) {
+      replay_tile<true>(tile, from, to, prefetcher);
+    } else {
+      replay_tile<false>(tile, from, to, prefetcher);
+    }
+    from = to;
+  }
+  return from;
+}
+
+}  // namespace gdn::cpu::GDN_ISA

@@ -1,0 +1,132 @@
+// Moves rows between the caller's tensors and fp32 buffers. No other file knows of types or of
+// strides within a row. A buffer's row is padded with zeros to whole vectors.
+#pragma once
+
+#include "cpu/simd/vector.hpp"
+
+namespace gdn::cpu::GDN_ISA {
+
+struct Row {
+  std::byte* data;
+  gdn_dtype dtype;
+  int64_t stride;
+  int count;
+
+  // The row `elements` further on.
+  [[nodiscard]] Row shifted(int64_t elements) const {
+    return {data + elements * element_bytes(dtype), dtype, stride, count};
+  }
+
+  // Whether vector loops can work on the caller's memory itself.
+  [[nodiscard]] bool is_direct() const {
+    return dtype == GDN_F32 && stride == 1 && count % kLanes == 0;
+  }
+};
+
+inline Row channels_of(const Tensor& tensor, std::byte* head, int first, int count) {
+  return Row{head, tensor.dtype, tensor.channel_stride, count}.shifted(first *
+                                                                       tensor.channel_stride);
+}
+
+inline Row dense_row(float* data, int count) {
+  return {reinterpret_cast<std::byte*>(data), GDN_F32, 1, count};
+}
+
+template <gdn_dtype Type>
+struct Format {
+  using Packed = std::conditional_t<Type == GDN_F32, Vec, Halves>;
+  using Element = std::conditional_t<Type == GDN_F32, float, uint16_t>;
+
+  GDN_INLINE static Vec read(const Element* from) {
+    Packed packed;
+    std::memcpy(&packed, from, sizeof packed);
+    if constexpr (Type == GDN_F32) return packed;
+    if constexpr (Type == GDN_BF16) return from_bf16(packed);
+    if constexpr (Type == GDN_F16) return from_f16(packed);
+  }
+
+  GDN_INLINE static void write(Element* to, Vec x) {
+    Packed packed;
+    if constexpr (Type == GDN_F32) packed = x;
+    if constexpr (Type == GDN_BF16) packed = to_bf16(x);
+    if constexpr (Type == GDN_F16) packed = to_f16(x);
+    std::memcpy(to, &packed, sizeof packed);
+  }
+};
+
+template <class Body>
+GDN_INLINE void with_format(gdn_dtype dtype, const Body& body) {
+  if (dtype == GDN_F32) return body(Format<GDN_F32>());
+  if (dtype == GDN_BF16) return body(Format<GDN_BF16>());
+  body(Format<GDN_F16>());
+}
+
+// Loads `rows` rows that lie `step` elements apart into buffers `pitch` floats apart.
+[[gnu::noinline]] inline void load_rows(Row row, int rows, int64_t step, float* to, int64_t pitch) {
+  with_format(row.dtype, [=]<class F>(F /*format*/) {
+    const int whole = row.stride == 1 ? row.count / kLanes * kLanes : 0;
+    for (int r = 0; r < rows; ++r) {
+      const auto* from = reinterpret_cast<const typename F::Element*>(row.data) + r * step;
+      float* buffer = to + r * pitch;
+      for (int i = 0; i < whole; i += kLanes) store(buffer + i, F::read(from + i));
+      for (int i = whole; i < row.count; i += kLanes) {
+        typename F::Element gathered[kLanes] = {};
+        const int lanes = std::min(kLanes, row.count - i);
+        for (int lane = 0; lane < lanes; ++lane) gathered[lane] = from[(i + lane) * row.stride];
+        store(buffer + i, F::read(gathered));
+      }
+    }
+  });
+}
+
+[[gnu::noinline]] inline void store_rows(Row row, int rows, int64_t step, const float* from,
+                                         int64_t pitch) {
+  with_format(row.dtype, [=]<class F>(F /*format*/) {
+    const int whole = row.stride == 1 ? row.count / kLanes * kLanes : 0;
+    for (int r = 0; r < rows; ++r) {
+      auto* to = reinterpret_cast<typename F::Element*>(row.data) + r * step;
+      const float* buffer = from + r * pitch;
+      for (int i = 0; i < whole; i += kLanes) F::write(to + i, load(buffer + i));
+      for (int i = whole; i < row.count; i += kLanes) {
+        typename F::Element scattered[kLanes];
+        F::write(scattered, load(buffer + i));
+        const int lanes = std::min(kLanes, row.count - i);
+        for (int lane = 0; lane < lanes; ++lane) to[(i + lane) * row.stride] = scattered[lane];
+      }
+    }
+  });
+}
+
+inline void load_row(Row row, float* to) { load_rows(row, 1, 0, to, 0); }
+inline void store_row(Row row, const float* from) { store_rows(row, 1, 0, from, 0); }
+
+// The row in fp32: where it lies if that will do, else in `buffer`.
+inline const float* read_row(Row row, float* buffer) {
+  if (row.is_direct()) return reinterpret_cast<const float*>(row.data);
+  load_row(row, buffer);
+  return buffer;
+}
+
+inline void fill_row(float* row, int count, float value) {
+  for (int i = 0; i < count; i += kLanes) store(row + i, splat(value));
+}
+
+inline void copy_row(float* to, const float* from, int count) {
+  for (int i = 0; i < count; i += kLanes) store(to + i, load(from + i));
+}
+
+inline void multiply_rows(float* to, const float* a, const float* b, int count) {
+  for (int i = 0; i < count; i += kLanes) store(to + i, load(a + i) * load(b + i));
+}
+
+inline void scale_row(float* to, const float* from, float factor, int count) {
+  for (int i = 0; i < count; i += kLanes) store(to + i, load(from + i) * factor);
+}
+
+inline float sum_of_squares(const float* row, int count) {
+  Vec squares{};
+  for (int i = 0; i < count; i += kLanes) squares = fma(load(row + i), load(row + i), squares);
+  return sum(squares);
+}
+
+}  // namespace gdn::cpu::GDN_ISA

@@ -1,0 +1,140 @@
+// Where the algorithms find a state: in the caller's slot if its type and strides allow, else in a
+// padded fp32 copy.
+#pragma once
+
+#include "cpu/simd/rows.hpp"
+#include "cpu/simd/scratch.hpp"
+
+namespace gdn::cpu::GDN_ISA {
+
+// A task's columns of one head's state, as rows of whole vectors.
+struct State {
+  float* data = nullptr;
+  int64_t pitch = 0;
+
+  [[nodiscard]] float* row(int index) const { return data + index * pitch; }
+};
+
+// The same part of a state in the caller's memory.
+struct Slot {
+  Row first_row;
+  int rows;
+  int64_t row_step;
+
+  [[nodiscard]] bool is_direct() const { return first_row.is_direct() && rows % kLanes == 0; }
+  [[nodiscard]] bool is_transposed() const { return row_step == 1 && first_row.stride != 1; }
+  [[nodiscard]] State state() const { return {reinterpret_cast<float*>(first_row.data), row_step}; }
+  [[nodiscard]] Slot transposed() const {
+    return {{first_row.data, first_row.dtype, row_step, rows}, first_row.count, first_row.stride};
+  }
+};
+
+// to[j][i] = from[i][j], for kLanes values of i or of j and all of the other.
+inline void transpose_strip(State from, int from_step, State to, int to_step, int blocks) {
+  for (int block = 0; block < blocks; ++block) {
+    Vec rows[kLanes];
+    GDN_UNROLL
+    for (int i = 0; i < kLanes; ++i) rows[i] = load(from.row(i) + block * from_step);
+    transpose(rows);
+    GDN_UNROLL
+    for (int i = 0; i < kLanes; ++i) store(to.row(i) + block * to_step, rows[i]);
+  }
+}
+
+class States {
+ public:
+  // `layout` is the one that the algorithm works in, whatever the caller's is.
+  States(const Options& options, const Task& task, gdn_state_layout layout, Buffers& buffers)
+      : task_(task),
+        key_dim_(options.key_dim),
+        key_major_(layout == GDN_STATE_LAYOUT_KV),
+        staging_{buffers.staging[0], kPitch} {}
+
+  [[nodiscard]] State in_scratch(float* memory) const {
+    return {memory, state_pitch(key_major_ ? task_.columns : key_dim_)};
+  }
+
+  [[nodiscard]] Slot slot(const Tensor& tensor, int64_t index, int head) const {
+    const Row columns{tensor.at(index, head), tensor.dtype, tensor.inner_stride, task_.columns};
+    const Slot by_key{columns.shifted(task_.first_column * tensor.inner_stride), key_dim_,
+                      tensor.channel_stride};
+    return key_major_ ? by_key : by_key.transposed();
+  }
+
+  // The sequence's incoming state, in its slot or else in `copy`.
+  [[nodiscard]] State incoming(const Tensor& tensor, int head, State copy) const {
+    if (!tensor || task_.sequence.read_slot < 0) {
+      clear(copy, 0);
+      return copy;
+    }
+    const Slot from = slot(tensor, task_.sequence.read_slot, head);
+    if (from.is_direct()) return from.state();
+    load_state(from, copy);
+    return copy;
+  }
+
+  // Where to compute a state that is bound for this slot; `save` then finishes the job.
+  [[nodiscard]] State target(const Tensor& tensor, int64_t index, int head, State copy) const {
+    if (!tensor || index < 0) return copy;
+    const Slot to = slot(tensor, index, head);
+    return to.is_direct() ? to.state() : copy;
+  }
+
+  void save(const Tensor& tensor, int64_t index, int head, State state) const {
+    if (!tensor || index < 0) return;
+    const Slot to = slot(tensor, index, head);
+    if (to.state().data != state.data) store_state(state, to);
+  }
+
+ private:
+  void clear(State state, int first_row) const {
+    const int rows = padded(key_major_ ? key_dim_ : task_.columns);
+    std::memset(state.row(first_row), 0, (rows - first_row) * state.pitch * sizeof(float));
+  }
+
+  void load_state(Slot from, State to) const {
+    if (!from.is_transposed()) {
+      load_rows(from.first_row, from.rows, from.row_step, to.data, to.pitch);
+      clear(to, from.rows);
+      return;
+    }
+    const Slot source = from.transposed();
+    for (int first = 0; first < source.rows; first += kLanes) {
+      State strip = staging_;
+      if (source.is_direct()) {
+        strip = {source.state().row(first), source.row_step};
+      } else {
+        const int rows = std::min(kLanes, source.rows - first);
+        load_rows(source.first_row.shifted(first * source.row_step), rows, source.row_step,
+                  strip.data, kPitch);
+        for (int i = rows; i < kLanes; ++i) fill_row(strip.row(i), from.rows, 0);
+      }
+      transpose_strip(strip, kLanes, {to.data + first, to.pitch}, kLanes * to.pitch,
+                      padded(from.rows) / kLanes);
+    }
+  }
+
+  void store_state(State from, Slot to) const {
+    if (!to.is_transposed()) {
+      store_rows(to.first_row, to.rows, to.row_step, from.data, from.pitch);
+      return;
+    }
+    const Slot target = to.transposed();
+    for (int first = 0; first < target.rows; first += kLanes) {
+      const State strip =
+          target.is_direct() ? State{target.state().row(first), target.row_step} : staging_;
+      transpose_strip({from.data + first, from.pitch}, kLanes * from.pitch, strip, kLanes,
+                      padded(to.rows) / kLanes);
+      if (target.is_direct()) continue;
+      store_rows(target.first_row.shifted(first * target.row_step),
+                 std::min(kLanes, target.rows - first), target.row_step, strip.data, kPitch);
+    }
+  }
+
+  const Task& task_;
+  int key_dim_;
+  bool key_major_;
+  State staging_;
+};
+
+}  // namespace gdn::cpu::GDN_ISA

@@ -1,0 +1,136 @@
+// A task's tokens on their way into the tile and out of it. Options end here.
+#pragma once
+
+#include "cpu/simd/convolution.hpp"
+#include "cpu/simd/gates.hpp"
+
+namespace gdn::cpu::GDN_ISA {
+
+// Heads are named by their place in the task, and tokens count from the sequence's start.
+class TaskIo {
+ public:
+  TaskIo(const Problem& problem, const Task& task, const Scratch& scratch)
+      : problem_(problem),
+        options_(problem.options),
+        task_(task),
+        scratch_(scratch),
+        buffers_(scratch.buffers()),
+        tile_(buffers_.tile) {}
+
+  [[nodiscard]] int head(int member) const {
+    return options_.value_head_of(task_.key_head, task_.first_member + member);
+  }
+
+  [[nodiscard]] Channels channels(Stream stream, int member = 0) const {
+    if (stream != kValue) {
+      return {problem_, task_.sequence, stream, task_.key_head, 0, options_.key_dim};
+    }
+    return {problem_, task_.sequence, stream, head(member), task_.first_column, task_.columns};
+  }
+
+  // Calls body(channels, taps) for each part of q, k and v that this task alone writes for.
+  template <class Body>
+  void for_each_owned(const Body& body) const {
+    if (task_.closes_group) {
+      body(channels(kQuery), scratch_.taps(kQuery, 0));
+      body(channels(kKey), scratch_.taps(kKey, 0));
+    }
+    for (int m = 0; m < task_.members; ++m) body(channels(kValue, m), scratch_.taps(kValue, m));
+  }
+
+  void load_weights() const {
+    if (options_.conv_width == 0 || task_.sequence.length == 0) return;
+    load_taps(channels(kQuery), scratch_.taps(kQuery, 0));
+    load_taps(channels(kKey), scratch_.taps(kKey, 0));
+    for (int m = 0; m < task_.members; ++m)
+      load_taps(channels(kValue, m), scratch_.taps(kValue, m));
+  }
+
+  // Starts a tile with what the group shares.
+  void load_keys(int64_t first, int tokens) const {
+    tile_.tokens = tokens;
+    load_channels(channels(kKey), scratch_.taps(kKey, 0), first, tokens, tile_.key(0), 2 * kPitch,
+                  buffers_);
+    load_channels(channels(kQuery), scratch_.taps(kQuery, 0), first, tokens, tile_.query(0),
+                  2 * kPitch, buffers_);
+    const auto scale = static_cast<float>(options_.scale);
+    const int dim = tile_.key_dim;
+    if (!options_.qk_l2norm) {
+      for (int t = 0; t < tokens; ++t) scale_row(tile_.query(t), tile_.query(t), scale, dim);
+      return;
+    }
+    float factors[2 * kChunkTokens];
+    for (int i = 0; i < 2 * tokens; ++i) {
+      const float squares = sum_of_squares(tile_.key_query[i], dim);
+      factors[i] =
+          (i % 2 == 0 ? 1 : scale) / std::sqrt(squares + static_cast<float>(options_.l2norm_eps));
+    }
+    for (int i = 0; i < 2 * tokens; ++i) {
+      scale_row(tile_.key_query[i], tile_.key_query[i], factors[i], dim);
+    }
+  }
+
+  void load_values(int member, int64_t first) const {
+    load_channels(channels(kValue, member), scratch_.taps(kValue, member), first, tile_.tokens,
+                  tile_.value[0], kPitch, buffers_);
+    load_betas(problem_, task_.sequence, head(member), first, tile_);
+    load_decays(problem_, task_.sequence, head(member), first, buffers_);
+  }
+
+  void store_outputs(int member, int64_t first) const {
+    if (problem_.operation == Operation::kVerify) write_journal(member, first);
+    if (!problem_.o) return;
+    const Channels columns = channels(kValue, member);
+    if (options_.gated_norm) normalize(columns, first);
+    store_rows(columns.at_token(problem_.o, first), tile_.tokens, problem_.o.row_stride,
+               tile_.output[0], kPitch);
+  }
+
+ private:
+  void normalize(const Channels& columns, int64_t first) const {
+    const int dim = options_.value_dim;
+    const bool silu = options_.norm_activation == GDN_ACTIVATION_SILU;
+    float factors[kChunkTokens];
+    for (int t = 0; t < tile_.tokens; ++t) {
+      const float mean_square = sum_of_squares(tile_.output[t], dim) / static_cast<float>(dim);
+      factors[t] = 1 / std::sqrt(mean_square + static_cast<float>(options_.norm_eps));
+    }
+    const float* weight = read_row(columns.of(problem_.norm_weight, 0), buffers_.staging[0]);
+    for (int t = 0; t < tile_.tokens; ++t) {
+      const float* z = read_row(columns.at_token(problem_.z, first + t), buffers_.staging[1]);
+      float* output = tile_.output[t];
+      for (int i = 0; i < dim; i += kLanes) {
+        const Vec normed = load(output + i) * factors[t] * load(weight + i);
+        const Vec gate = load(z + i);
+        store(output + i, times_sigmoid(silu ? normed * gate : normed, gate));
+      }
+    }
+  }
+
+  void write_journal(int member, int64_t first) const {
+    const Journal journal(problem_.journal, options_, problem_.sequences, problem_.tokens);
+    const int64_t token = task_.sequence.start + first;
+    const auto write = [&](float* to, int count, int dim, const float* from, int pitch) {
+      store_rows(dense_row(to, count), tile_.tokens, dim, from, pitch);
+    };
+    write(journal.update(head(member), token) + task_.first_column, task_.columns,
+          options_.value_dim, tile_.value[0], kPitch);
+    if (task_.first_column == 0) {
+      const int dim = options_.gate_dim();
+      write(journal.decay(head(member), token), dim, dim, tile_.decay[0], kPitch);
+    }
+    if (task_.closes_group && member == 0) {
+      const int dim = options_.key_dim;
+      write(journal.key(task_.key_head, token), dim, dim, tile_.key(0), 2 * kPitch);
+    }
+  }
+
+  const Problem& problem_;
+  const Options& options_;
+  const Task& task_;
+  const Scratch& scratch_;
+  Buffers& buffers_;
+  Tile& tile_;
+};
+
+}  // namespace gdn::cpu::GDN_ISA

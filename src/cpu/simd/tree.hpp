@@ -1,0 +1,152 @@
+// Takes one value head through a draft tree, by either algorithm.
+#pragma once
+
+#include "cpu/simd/job.hpp"
+#include "cpu/simd/products.hpp"
+#include "cpu/simd/replay.hpp"
+
+namespace gdn::cpu::GDN_ISA {
+
+// The whole tree is one chunk in which a token is coupled to its ancestors. It needs no state per
+// node, only the trail of each node's k, decay and u.
+class ChunkedTree {
+ public:
+  ChunkedTree(const Job& job, int member)
+      : job_(job),
+        problem_(job.problem),
+        buffers_(job.buffers()),
+        tile_(buffers_.tile),
+        drafts_(job.scratch.drafts()),
+        member_(member),
+        states_(job.states(GDN_STATE_LAYOUT_KV)) {}
+
+  void run() const {
+    const Sequence& sequence = job_.task.sequence;
+    const State incoming = states_.incoming(problem_.state_in, job_.io.head(member_),
+                                            states_.in_scratch(job_.scratch.state(0)));
+    job_.fetch_during(2 * sequence.length, member_ + 1, 0);
+    for (int first = 0; first < sequence.length; first += kChunkTokens) run_tile(first, incoming);
+
+    for (size_t i = 0; i < job_.snapshots.size(); ++i) {
+      save(job_.snapshots.token(i), incoming, problem_.snapshots, job_.snapshots.slot(i));
+    }
+    save(sequence.length - 1, incoming, problem_.state_out, sequence.write_slot);
+  }
+
+  // For `path_to` and `replay`.
+  [[nodiscard]] int64_t parent(int64_t node) const {
+    return problem_.parent(job_.task.sequence, node);
+  }
+  void fetch(int node, int t, Tile& tile) const {
+    copy_row(tile.key(t), key(node), tile.key_dim);
+    copy_row(tile.decay[t], decay(node), tile.key_dim);
+    copy_row(tile.value[t], u(node), tile.columns);
+  }
+
+ private:
+  [[nodiscard]] float* key(int node) const {
+    return job_.scratch.trail() + node * (2 * tile_.key_dim + tile_.columns);
+  }
+  [[nodiscard]] float* decay(int node) const { return key(node) + tile_.key_dim; }
+  [[nodiscard]] float* u(int node) const { return decay(node) + tile_.key_dim; }
+
+  void run_tile(int first, State incoming) const {
+    job_.io.load_keys(first, job_.tokens_from(first));
+    job_.io.load_values(member_, first);
+    for (int t = 0; t < tile_.tokens; ++t) {
+      copy_row(key(first + t), tile_.key(t), tile_.key_dim);
+      copy_row(decay(first + t), tile_.decay[t], tile_.key_dim);
+      couple(t, path_to(first + t, *this, drafts_));
+    }
+    for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
+      project<N>(buffers_.decayed, incoming, column, buffers_, job_.prefetcher);
+    });
+    for (int t = 0; t < tile_.tokens; ++t) {
+      const std::span<const int16_t> path = path_to(first + t, *this, drafts_);
+      const auto ancestor_u = [&](int i) { return u(path[i]); };
+      for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
+        solve<N>(t, 1, drafts_.couplings[t], static_cast<int>(path.size()) - 1, ancestor_u, column,
+                 buffers_);
+      });
+      copy_row(u(first + t), tile_.value[t], tile_.columns);
+    }
+    job_.io.store_outputs(member_, first);
+  }
+
+  // Carries a token's k and q back along its path, through each ancestor's decay. They meet every
+  // ancestor's k on the way, and end as the rows to project on the incoming state.
+  void couple(int t, std::span<const int16_t> path) const {
+    const float* from = tile_.key(t);
+    float* to = buffers_.decayed[2 * t];
+    const int key_dim = tile_.key_dim;
+    for (size_t step = path.size(); step-- > 0; from = to) {
+      const float* ancestor_key = key(path[step]);
+      const float* ancestor_decay = decay(path[step]);
+      Vec key_sum{};
+      Vec query_sum{};
+      for (int i = 0; i < key_dim; i += kLanes) {
+        const Vec own_key = load(from + i);
+        const Vec own_query = load(from + kPitch + i);
+        const Vec other = load(ancestor_key + i);
+        const Vec factor = load(ancestor_decay + i);
+        key_sum = fma(own_key, other, key_sum);
+        query_sum = fma(own_query, other, query_sum);
+        store(to + i, own_key * factor);
+        store(to + kPitch + i, own_query * factor);
+      }
+      drafts_.couplings[t][step] = {sum(key_sum), sum(query_sum)};
+    }
+  }
+
+  void save(int64_t node, State incoming, const Tensor& tensor, int64_t slot) const {
+    if (!tensor || slot < 0) return;
+    const int head = job_.io.head(member_);
+    const State target =
+        states_.target(tensor, slot, head, states_.in_scratch(job_.scratch.spare_state()));
+    states_.save(tensor, slot, head,
+                 replay(path_to(node, *this, drafts_), *this, GDN_STATE_LAYOUT_KV, incoming, target,
+                        tile_, job_.prefetcher));
+  }
+
+  const Job& job_;
+  const Problem& problem_;
+  Buffers& buffers_;
+  Tile& tile_;
+  DraftBuffers& drafts_;
+  int member_;
+  States states_;
+};
+
+// Depth first, each node decoded from its parent's state, so it has the bits of a plain decode.
+inline void run_recurrent_tree(const Job& job, int member) {
+  const Problem& problem = job.problem;
+  const Sequence& sequence = job.task.sequence;
+  const int head = job.io.head(member);
+  const States states = job.states(problem.options.state_layout);
+  const Recurrent recurrent(problem.options, job.buffers(), job.prefetcher);
+  const State last = states.in_scratch(job.scratch.spare_state());
+  TreeOrder& order = job.scratch.drafts().order;
+  if (member == 0) order.build(problem, sequence);
+
+  State levels[TreeOrder::kLevels];
+  levels[0] = states.incoming(problem.state_in, head, states.in_scratch(job.scratch.level(0)));
+  job.fetch_during(Recurrent::kWorkPerElement * sequence.length, member + 1, 0);
+  for (const TreeOrder::Visit& visit : std::span(order.visits, sequence.length)) {
+    // The last token is a leaf. Its state is set aside, as other roots may yet read the slot.
+    const bool is_last = visit.node == sequence.length - 1;
+    const State to = is_last ? last : states.in_scratch(job.scratch.level(visit.level));
+    job.io.load_keys(visit.node, 1);
+    job.io.load_values(member, visit.node);
+    recurrent.run(0, 1, levels[visit.parent_level], to, to);
+    levels[visit.level] = to;
+    job.io.store_outputs(member, visit.node);
+
+    const Snapshots snapshots = job.snapshots.within(visit.node, 1);
+    for (size_t i = 0; i < snapshots.size(); ++i) {
+      states.save(problem.snapshots, snapshots.slot(i), head, to);
+    }
+  }
+  states.save(problem.state_out, sequence.write_slot, head, last);
+}
+
+}  // namespace gdn::cpu::GDN_ISA

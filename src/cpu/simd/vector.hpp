@@ -1,0 +1,106 @@
+// What follows from an instruction set's few definitions (see isa/): memory access, shuffles and
+// the loops that cut a range into register-sized blocks.
+#pragma once
+
+namespace gdn::cpu::GDN_ISA {
+
+using UnalignedVec = float __attribute__((vector_size(sizeof(Vec)), aligned(alignof(float))));
+
+GDN_INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
+GDN_INLINE void store(float* to, Vec x) { *reinterpret_cast<UnalignedVec*>(to) = x; }
+
+constexpr int padded(int count) { return round_up(count, kLanes); }
+
+GDN_INLINE Vec from_bf16(Halves x) { return Vec(widen(x) << 16); }
+
+GDN_INLINE Halves to_bf16(Vec x) {
+  const auto bits = Bits(x);
+  const Bits nearest_even = bits + 0x7fff + (bits >> 16 & 1);
+  const Bits quiet_nan = bits | 0x400000;
+  return narrow(((bits & 0x7fffffff) > 0x7f800000 ? quiet_nan : nearest_even) >> 16);
+}
+
+// Lane i of the result is element Pick::lane(i) of a followed by b.
+template <class Pick, int... Lane>
+GDN_INLINE Vec shuffle(Vec a, Vec b, std::integer_sequence<int, Lane...> /*lanes*/) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, Pick::lane(Lane)...);
+#else
+  return __builtin_shuffle(a, b,
+                           Bits{std::integral_constant<uint32_t, Pick::lane(Lane)>::value...});
+#endif
+}
+
+template <class Pick>
+GDN_INLINE Vec shuffle(Vec a, Vec b) {
+  return shuffle<Pick>(a, b, std::make_integer_sequence<int, kLanes>());
+}
+
+// Alternate runs of Distance lanes from a and from b: the even runs of each, or the odd ones.
+template <int Distance, int Odd>
+struct Runs {
+  static constexpr int lane(int i) {
+    return (i & ~Distance) + Odd * Distance + ((i & Distance) != 0 ? kLanes : 0);
+  }
+};
+
+template <int Distance = kLanes / 2>
+GDN_INLINE void transpose(Vec (&rows)[kLanes]) {
+  GDN_UNROLL
+  for (int i = 0; i < kLanes; ++i) {
+    if ((i & Distance) != 0) continue;
+    const Vec a = rows[i];
+    const Vec b = rows[i + Distance];
+    rows[i] = shuffle<Runs<Distance, 0>>(a, b);
+    rows[i + Distance] = shuffle<Runs<Distance, 1>>(a, b);
+  }
+  if constexpr (Distance > 1) transpose<Distance / 2>(rows);
+}
+
+template <int Distance>
+GDN_INLINE Vec fold(Vec a, Vec b) {
+  return shuffle<Runs<Distance, 0>>(a, b) + shuffle<Runs<Distance, 1>>(a, b);
+}
+
+// Lane i of the result is the sum of the lanes of rows[i].
+template <int Distance = 1>
+GDN_INLINE Vec sum_each(const Vec* rows) {
+  if constexpr (Distance == kLanes) {
+    return *rows;
+  } else {
+    return fold<Distance>(sum_each<2 * Distance>(rows), sum_each<2 * Distance>(rows + Distance));
+  }
+}
+
+template <int Distance = kLanes / 2>
+GDN_INLINE float sum(Vec x) {
+  x += shuffle<Runs<Distance, 1>>(x, x);
+  if constexpr (Distance > 1) {
+    return sum<Distance / 2>(x);
+  } else {
+    return x[0];
+  }
+}
+
+template <int Size>
+using Block = std::integral_constant<int, Size>;
+
+// Calls body(Block<Size>, first) over [first, end): blocks of Largest while they fit, then of
+// falling powers of two, down to Smallest. The body's register arrays take their size from it.
+template <int Largest, int Smallest = 1, class Body>
+GDN_INLINE void for_each_block(int first, int end, const Body& body) {
+  for (; first + Largest <= end; first += Largest) body(Block<Largest>(), first);
+  if constexpr (Largest > Smallest) {
+    constexpr int kNext = 1 << (31 - __builtin_clz(Largest - 1));
+    for_each_block<kNext, Smallest>(first, end, body);
+  }
+}
+
+// The same over floats, in spans of whole vectors: body(Block<Vectors>, first_float).
+template <int Vectors, class Body>
+GDN_INLINE void for_each_span(int floats, const Body& body) {
+  for_each_block<Vectors>(0, padded(floats) / kLanes,
+                          [&](auto vectors, int first) { body(vectors, first * kLanes); });
+}
+
+}  // namespace gdn::cpu::GDN_ISA
