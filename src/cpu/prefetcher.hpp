@@ -38,7 +38,7 @@ class Prefetcher {
       due -= lines;
       for (int64_t i = 0; i < lines; ++i) {
         // NOLINTNEXTLINE(performance-no-int-to-ptr): the last line may end past the buffer
-        __builtin_prefetch(reinterpret_cast<const void*>(first + i * kLine), 0, kSecondLevel);
+        __builtin_prefetch(reinterpret_cast<const void*>(first + i * kLine), 0, kFirstLevel);
       }
     }
   }
@@ -47,7 +47,7 @@ class Prefetcher {
   static constexpr int kCapacity = 24;
   static constexpr int64_t kLine = 64;
   static constexpr int kFractionBits = 24;
-  static constexpr int kSecondLevel = 2;
+  static constexpr int kFirstLevel = 3;
 
   struct Region {
     uintptr_t row, pitch;
