@@ -2,6 +2,8 @@
 BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 CMAKE_FLAGS ?=
+# The llama.cpp to test against. By default conda-forge's is installed under $(BUILD).
+GDNKIT_GGML_ROOT ?= $$(scripts/install-llama-cpp $(BUILD)/llama.cpp)
 
 BUILD_PACKAGES = g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libboost-context-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) libgtest-dev libsimde-dev
@@ -22,7 +24,7 @@ run: build
 
 configure-tests:
 	@scripts/install-packages $(TEST_PACKAGES)
-	$(CONFIGURE) -DGDNKIT_TESTS=ON
+	ggml=$(GDNKIT_GGML_ROOT) && $(CONFIGURE) -DGDNKIT_TESTS=ON -DGDNKIT_GGML_ROOT="$$ggml"
 
 test: configure-tests
 	cmake --build $(BUILD) --parallel $(JOBS)

@@ -283,7 +283,8 @@ typedef struct gdn_context {
   /* CPU. The work is cut into `threads` shares; the default, 0, is OpenMP's setting. */
   int32_t threads;
   /* The default, GDN_ALL_SHARES, does the whole call. A caller that is already inside its own
-   * workers has each pass its index here, with the same call, workspace and `threads`. */
+   * workers has each pass its index here, with the same call and `threads`. They may pass one
+   * workspace or one each. */
   int32_t share;
   gdn_parallel_for parallel_for; /* runs the shares in place of OpenMP; optional */
   void* user_data;

@@ -1,0 +1,17 @@
+# A preloaded library's dependencies displace the program's own, such as conda's OpenMP and C++
+# runtimes, so this one has only the C library. It compiles its own registry, without GPUs, and its
+# own shares, without OpenMP; from an archive the linker takes just the other objects it needs.
+add_library(gdnkit_ggml_preload_parts STATIC
+  $<TARGET_OBJECTS:gdnkit_objects> $<TARGET_OBJECTS:gdnkit_ggml_objects>)
+
+add_library(gdnkit_ggml_preload MODULE host.cpp preload.cpp
+  ${PROJECT_SOURCE_DIR}/src/api/registry.cpp ${PROJECT_SOURCE_DIR}/src/api/shares.cpp)
+target_include_directories(gdnkit_ggml_preload PRIVATE ../src ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(gdnkit_ggml_preload PRIVATE
+  gdnkit_ggml_preload_parts gdnkit_ggml_headers ${CMAKE_DL_LIBS})
+target_link_options(gdnkit_ggml_preload PRIVATE -static-libstdc++ -static-libgcc
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--gc-sections)
+
+if(GDNKIT_INSTALL)
+  install(TARGETS gdnkit_ggml_preload DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()

@@ -1,0 +1,49 @@
+// ggml's op as a gdnkit call, for any device. Failures are thrown as gdnkit::Error.
+#pragma once
+
+#include <gdnkit/gdn_ggml.h>
+
+#include <array>
+#include <gdnkit/gdn.hpp>
+
+namespace gdn::ggml {
+
+// A node's sources, numbered as ggml and lucebox do. The last two may be null.
+enum Source : int { kQ, kK, kV, kG, kBeta, kState, kParentIds, kTokenStates, kSourceCount };
+using Sources = std::array<ggml_tensor*, kSourceCount>;
+
+Sources sources_of(const ggml_tensor& node);
+
+struct Shape {
+  int64_t dim, key_heads, value_heads, tokens, sequences;
+  bool per_channel_gate;
+
+  [[nodiscard]] int64_t row_size() const { return dim * value_heads; }
+  [[nodiscard]] int64_t state_size() const { return dim * dim * value_heads; }
+  // Of a result with `slots` states for each sequence.
+  [[nodiscard]] int64_t rows(int64_t slots) const { return (tokens + slots * dim) * sequences; }
+};
+
+// Checks types, shapes and strides, so that a graph is refused as it is built and not as it runs.
+Shape checked_shape(const Sources& sources);
+
+// The K that a state of the oldest-first form asks for.
+int64_t slots_of_state(const ggml_tensor& state, const Shape& shape);
+
+// How many states for each sequence `result` holds. Checks it against the form.
+int64_t slots_of_result(const ggml_tensor& result, const Shape& shape, gdn_ggml_form form);
+
+struct Op {
+  gdnkit::Call call;
+  gdn_ggml_positions snapshots{};
+
+  // Where the positions of the snapshots lie, on the call's device.
+  void set_snapshot_at(const int64_t* positions);
+};
+
+// For a node that has passed the checks above and been allocated.
+Op describe(const ggml_tensor& node, gdn_ggml_form form);
+
+[[noreturn]] void refuse(const std::string& message);
+
+}  // namespace gdn::ggml
