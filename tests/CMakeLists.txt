@@ -17,3 +17,4 @@ find_package(Threads REQUIRED)
 # Tests spend their time in the library, and optimising them would triple the time to build them.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
 
+add_subdirectory(kernels)

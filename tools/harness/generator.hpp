@@ -20,13 +20,13 @@ struct Recipe {
   Indices lengths = {1};  // one a sequence
   // The inputs suit the options: raw gates come with A_log and dt_bias, keys have unit length
   // unless qk_l2norm is set, conv_width brings the convolution's tensors and gated_norm the norm's.
-  Options options;
+  Options options = {};
   bool per_channel_gate = false;
-  bool initial_state = true;  // and the initial history
-  gdn_dtype dtype = GDN_F32;  // of q, k, v, g, beta and z
-  Tree tree = Tree::kNone;    // each sequence gets its own
-  Indices snapshot_at;        // empty: none
-  Indices last_accepted;      // empty: a plain run
+  bool initial_state = true;   // and the initial history
+  gdn_dtype dtype = GDN_F32;   // of q, k, v, g, beta and z
+  Tree tree = Tree::kNone;     // each sequence gets its own
+  Indices snapshot_at = {};    // empty: none
+  Indices last_accepted = {};  // empty: a plain run
   uint64_t seed = 1;
 };
 

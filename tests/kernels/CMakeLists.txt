@@ -1,0 +1,19 @@
+add_executable(kernel_tests
+  kernel.cpp
+  main.cpp
+  random_calls.cpp
+  recurrence_test.cpp)
+target_link_libraries(kernel_tests PRIVATE gdnkit_harness GTest::gtest Threads::Threads)
+set_source_files_properties(kernel.cpp PROPERTIES
+  COMPILE_DEFINITIONS GDNKIT_CASES_DIRECTORY="${PROJECT_SOURCE_DIR}/tests/cases")
+
+function(add_kernel_tests name filter)
+  add_test(NAME kernels.${name} COMMAND kernel_tests --gtest_brief=1 --gtest_filter=${filter})
+  # Idle OpenMP workers must not spin while other tests want the cores.
+  set_tests_properties(kernels.${name} PROPERTIES ENVIRONMENT "OMP_WAIT_POLICY=passive;${ARGN}")
+endfunction()
+
+add_kernel_tests(cpu "cpu/*")
+add_kernel_tests(emulator.0 "emulator/*" GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=0)
+add_kernel_tests(emulator.1 "emulator/*" GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=1)
+add_kernel_tests(rest "-cpu/*:emulator/*")
