@@ -4,6 +4,7 @@ project(gdnkit VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "Gated DeltaNet kernels
 option(GDNKIT_OPENMP "Take threads from OpenMP where it is found" ON)
 option(GDNKIT_TOOLS "Build the gdnkit command and the GPU emulator" OFF)
 option(GDNKIT_TESTS "Build the tests and examples" OFF)
+option(GDNKIT_FUZZ "With GDNKIT_TESTS, clang and a sanitizer: build the fuzzers" OFF)
 option(GDNKIT_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
 option(GDNKIT_WERROR "Treat warnings as errors" OFF)
 set(GDNKIT_GGML_ROOT "" CACHE PATH "Build the ggml integration against this llama.cpp or ggml")
@@ -25,6 +26,11 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow>")
 if(GDNKIT_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Werror>")
+endif()
+
+if(GDNKIT_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link
+    -fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/tests/fuzz/uncovered.txt)
 endif()
 
 if(GDNKIT_TESTS)

@@ -18,3 +18,5 @@ find_package(Threads REQUIRED)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
 
 add_subdirectory(kernels)
+add_subdirectory(api)
+add_subdirectory(fuzz)

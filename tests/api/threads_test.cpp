@@ -1,0 +1,145 @@
+// Where threads come from, and what a call leaves of the thread that made it.
+#include <gtest/gtest.h>
+
+#include <cfenv>
+#include <thread>
+
+#include "rig.hpp"
+
+namespace api_test {
+namespace {
+
+template <class Body>
+void on_threads(int count, Body body) {
+  std::vector<std::thread> threads;
+  threads.reserve(count);
+  for (int index = 0; index < count; ++index) threads.emplace_back(body, index);
+  for (std::thread& thread : threads) thread.join();
+}
+
+// Sequences for both algorithms, on heads that are wide enough to be split.
+Rig busy_rig(const char* kernel, int threads) {
+  Rig rig(2, 4, 16, 48);
+  rig.config.kernel = kernel;
+  rig.context.threads = threads;
+  rig.with_sequences({40, 0, 1}).with_pool(6).with_snapshots({17, 40}).with_trees().with_layer(4);
+  rig.prepare();
+  return rig;
+}
+
+// A request's life: a verify of trees, its commit, then everything else on chains.
+template <class Perform>
+std::vector<Bytes> memory_after_all(Rig rig, Perform perform) {
+  for (const Operation operation : {gdn_verify, gdn_commit, gdn_convolve, gdn_normalize, gdn_run}) {
+    perform(rig, operation);
+    if (operation == gdn_commit) rig.call.parent_ids = {};
+  }
+  return rig.memory();
+}
+
+void perform_whole(const Rig& rig, Operation operation) {
+  ASSERT_EQ(rig.perform(operation), GDN_OK) << gdn_last_error();
+}
+
+gdn_status perform_share(const Rig& rig, Operation operation, int share) {
+  gdn_context context = rig.context;
+  context.share = share;
+  return operation(rig.plan->get(), &rig.call, &context);
+}
+
+void expect_same_as_one_thread(int threads, void (*perform)(Rig&, Operation)) {
+  for (const char* kernel : cpu_kernel_names()) {
+    EXPECT_TRUE(memory_after_all(busy_rig(kernel, threads), perform) ==
+                memory_after_all(busy_rig(kernel, 1), perform_whole))
+        << kernel << " on " << threads << " threads";
+  }
+}
+
+TEST(OpenMp, AnyThreadCountGivesTheSameBits) {
+  for (const int threads : {0, 3}) {
+    expect_same_as_one_thread(threads, [](Rig& rig, Operation op) { perform_whole(rig, op); });
+  }
+}
+
+TEST(Threads, TheCallersParallelForRunsTheShares) {
+  expect_same_as_one_thread(3, [](Rig& rig, Operation operation) {
+    int tasks = 0;
+    rig.context.user_data = &tasks;
+    rig.context.parallel_for = [](void* user_data, int32_t count, gdn_task task, void* task_data) {
+      *static_cast<int*>(user_data) += count;
+      on_threads(count, [&](int index) { task(task_data, index); });
+    };
+    perform_whole(rig, operation);
+    EXPECT_EQ(tasks, 3);
+  });
+}
+
+TEST(Threads, TheCallersWorkersMayEachTakeAShare) {
+  expect_same_as_one_thread(5, [](Rig& rig, Operation operation) {
+    on_threads(5, [&](int share) { EXPECT_EQ(perform_share(rig, operation, share), GDN_OK); });
+  });
+}
+
+TEST(Threads, AShareMayFinishBeforeAnotherStarts) {
+  expect_same_as_one_thread(11, [](Rig& rig, Operation operation) {
+    for (int share = 10; share >= 0; --share) {
+      ASSERT_EQ(perform_share(rig, operation, share), GDN_OK) << gdn_last_error();
+    }
+  });
+}
+
+TEST(Threads, EveryShareRefusesABadCall) {
+  Rig rig = busy_rig(nullptr, 4);
+  rig.call.write_slots = rig.indices({0, 1, 0});
+  const std::vector<Bytes> before = rig.memory();
+  on_threads(4, [&](int share) {
+    EXPECT_EQ(perform_share(rig, gdn_run, share), GDN_INVALID_ARGUMENT);
+    EXPECT_TRUE(std::string(gdn_last_error()).starts_with("write_slots[2]"));
+  });
+  EXPECT_TRUE(rig.memory() == before);
+}
+
+TEST(Threads, ManyShareOnePlanAndKeepTheirOwnErrors) {
+  const gdnkit::Plan plan = *busy_rig(nullptr, 1).plan;
+  const std::vector<Bytes> expected = memory_after_all(busy_rig(nullptr, 1), perform_whole);
+  on_threads(8, [&](int index) {
+    gdnkit::KernelInfo info;
+    EXPECT_EQ(gdn_kernel_for(plan.get(), -1 - index, &info), GDN_INVALID_ARGUMENT);
+    for (int round = 0; round < 3; ++round) {
+      Rig rig = busy_rig(nullptr, 1);
+      rig.plan = plan;
+      EXPECT_TRUE(memory_after_all(std::move(rig), perform_whole) == expected);
+    }
+    EXPECT_TRUE(
+        std::string(gdn_last_error()).starts_with("length: found " + std::to_string(-1 - index)));
+  });
+}
+
+TEST(Threads, TheWorkspaceMayHaveAnyAlignment) {
+  expect_same_as_one_thread(1, [](Rig& rig, Operation operation) {
+    static size_t offset = 0;
+    offset = (offset + 37) % 256;
+    Bytes workspace(rig.context.workspace_bytes + offset, 0x7F);
+    rig.context.workspace = workspace.data() + offset;
+    perform_whole(rig, operation);
+  });
+}
+
+TEST(Threads, TheFloatingPointModeIsNeitherUsedNorChanged) {
+  expect_same_as_one_thread(1, [](Rig& rig, Operation operation) {
+    std::fesetround(FE_UPWARD);
+    std::feclearexcept(FE_ALL_EXCEPT);
+    const gdn_status status = rig.perform(operation);
+    const int flags = std::fetestexcept(FE_ALL_EXCEPT);
+    volatile float tiny = 1e-38F;
+    volatile float denormal = tiny / 8;
+    volatile float rounded_up = tiny + 1;
+    std::fesetround(FE_TONEAREST);
+    EXPECT_EQ(status, GDN_OK);
+    EXPECT_EQ(flags, 0);
+    EXPECT_TRUE(denormal > 0 && rounded_up > 1);
+  });
+}
+
+}  // namespace
+}  // namespace api_test
