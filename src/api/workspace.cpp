@@ -32,7 +32,10 @@ bool report_size(uint64_t size, size_t* bytes) {
 }  // namespace
 
 WorkspaceLayout::WorkspaceLayout(const gdn_plan& plan, const gdn_limits& limits) {
-  slot_uses_at_ = round_up<uint64_t>(plan.backend->scratch_bytes(plan.options, limits), kAlignment);
+  const size_t scratch = plan.on_cpu()
+                             ? plan.backend->scratch_bytes(plan.options, limits)
+                             : plan.backend->launch_bytes(plan.options, plan.dispatch, limits);
+  slot_uses_at_ = round_up<uint64_t>(scratch, kAlignment);
   snapshot_order_at_ = slice_bytes_ = slot_uses_at_;
   if (!plan.on_cpu()) return;
   slices_ = limits.threads;

@@ -42,11 +42,13 @@ struct Backend {
   const char* (*why_unavailable)();
   // The length from which the chunked kernel is the faster one.
   int64_t (*chunked_from)(const Options&);
-  // For each share on a CPU; for the whole call on a GPU. It never falls as a limit rises.
+  // For each share on a CPU. It never falls as a limit rises.
   size_t (*scratch_bytes)(const Options&, const gdn_limits&);
   // CPU backends set the first and GPU backends the second, which returns null or an error's text.
   void (*run_share)(const Problem&, Dispatch, const Share&);
   const char* (*launch)(const Problem&, Dispatch, const Launch&);
+  // On a GPU it takes the place of scratch_bytes, for the whole call.
+  size_t (*launch_bytes)(const Options&, Dispatch, const gdn_limits&) = nullptr;
 };
 
 // Every backend has one kernel that is not chunked and supports every plan.

@@ -1,0 +1,146 @@
+// One team turns a chunk's gates and dot products into a value head's record. Lane t has token t.
+//
+// With d(t,s) the decay from just after s to just after t, d(t) that from the incoming state S0,
+// and s running over the ancestors of t:
+//
+//   r_t = v_t - d(t) S0^T k_t
+//   u_t = beta_t (r_t - sum over s < t of d(t,s) (k_t . k_s) u_s)    so  U = solver R
+//   o_t = d(t) S0^T q_t + sum over s <= t of d(t,s) (q_t . k_s) u_s  so  O = ... + mixer U
+//
+// Every d is a running product, never a quotient, so a decay may be as small as it likes.
+// With per-channel gates the decays are inside the dot products already, and all d here are 1.
+#pragma once
+
+#include "gpu/chunked/chunk.hpp"
+
+namespace gdn::gpu::GDN_PLATFORM {
+
+static_assert(kChunk == kTeam);
+
+struct alignas(16) HeadScratch {
+  float coupling[kChunk][kChunk];  // [s][t]: beta_t d(t,s) (k_t . k_s)
+  float decay[kChunk];
+  float beta[kChunk];
+};
+
+class HeadRecordWriter {
+ public:
+  GDN_DEVICE HeadRecordWriter(const ChunkView& chunk, const ChunkScratch& common, HeadScratch& own,
+                              int head)
+      : chunk_(chunk),
+        format_(chunk.job.store.format),
+        common_(common),
+        own_(own),
+        head_(head),
+        t_(chunk.block.thread % kTeam),
+        record_(chunk.job.store.head_record(chunk.index, head)) {}
+
+  GDN_DEVICE void write() const {
+    load_gates();
+    team_barrier();
+    weigh_products();
+    team_barrier();
+    invert();
+    chunk_.for_each_target(
+        common_, head_, [&](uint32_t lineage, Target& target, uint16_t*) { aim(lineage, target); });
+    factors().first_snapshot[t_] = common_.first_snapshot[t_];
+    if (t_ == 0) factors().snapshot_tokens = chunk_.snapshot_tokens(common_);
+    team_barrier();  // the team's next head reuses the scratch
+  }
+
+ private:
+  using Row = Floats<kChunk>;
+
+  [[nodiscard]] GDN_DEVICE Factors& factors() const { return *reinterpret_cast<Factors*>(record_); }
+
+  GDN_DEVICE void load_gates() const {
+    const Job& job = chunk_.job;
+    const int64_t token = chunk_.tokens.start + t_;
+    float decay = 1;
+    float beta = 0;
+    if (t_ < chunk_.length()) {
+      beta = beta_of(job.problem, chunk_.tokens.index, token, head_);
+      if (!format_.per_channel) {
+        decay = decay_of(job.problem, chunk_.tokens.index, token, head_, 0);
+        if (job.is_verify()) *job.new_journal().decay(head_, token) = decay;
+      }
+    }
+    own_.decay[t_] = decay;
+    own_.beta[t_] = beta;
+  }
+
+  // Walks from t up through its ancestors.
+  GDN_DEVICE void weigh_products() const {
+    const uint32_t lineage = common_.lineage[t_];
+    const float query_norm = common_.norm[kQuery][t_];
+    const float key_norm = common_.norm[kKey][t_];
+    const float strength = own_.beta[t_] * key_norm;
+    Row mixer;
+    float d = 1;
+    GDN_UNROLL
+    for (int s = kChunk - 1; s >= 0; --s) {
+      const bool related = has_bit(lineage, s);
+      const float weight = d * common_.norm[kKey][s];
+      const float with_query = query_norm * (weight * common_.gram[kQuery][s][t_]);
+      const float with_key = strength * (weight * common_.gram[kKey][s][t_]);
+      mixer[s] = related ? with_query : 0;
+      own_.coupling[s][t_] = related ? with_key : 0;
+      d *= related ? own_.decay[s] : 1;
+    }
+    factors().query_weight[t_] = d * query_norm;
+    factors().key_weight[t_] = d * key_norm;
+    store_row(format_.mixer(record_), mixer);
+  }
+
+  // Row t of solver = (I + coupling)^-1 diag(beta), by substitution in fp32. A series for the
+  // inverse would be shorter, and blows up when keys repeat.
+  GDN_DEVICE void invert() const {
+    Row row;
+    GDN_UNROLL
+    for (int s = kChunk - 1; s >= 0; --s) {
+      const Row column = load_floats<kChunk>(own_.coupling[s]);
+      float x = s == t_ ? 1 : 0;
+      GDN_UNROLL
+      for (int r = kChunk - 1; r > s; --r) x = fma(-row[r], column[r], x);
+      row[s] = x;
+    }
+    const Row beta = load_floats<kChunk>(own_.beta);
+    GDN_UNROLL
+    for (int s = 0; s < kChunk; ++s) row[s] *= beta[s];
+    store_row(format_.solver(record_), row);
+  }
+
+  GDN_DEVICE void aim(uint32_t lineage, Target& target) const {
+    const Row decay = load_floats<kChunk>(own_.decay);
+    float weight = 0;
+    float d = 1;
+    GDN_UNROLL
+    for (int s = kChunk - 1; s >= 0; --s) {
+      weight = s == t_ ? d : weight;
+      d *= has_bit(lineage, s) ? decay[s] : 1;
+    }
+    target.weight[t_] = has_bit(lineage, t_) ? weight * common_.norm[kKey][t_] : 0;
+    static_assert(kMaxChunkedKeyDim == 4 * kTeam);
+    if (!format_.per_channel) store_floats(target.decay + 4 * t_, Floats<4>{d, d, d, d});
+  }
+
+  GDN_DEVICE void store_row(uint16_t* triangle, const Row& row) const {
+    const auto runs = same_bits<Runs<kChunk / 8, 8>>(row);
+    GDN_UNROLL
+    for (int s = 0; s < kChunk; s += 8) {
+      if (s / kTile > t_ / kTile) continue;
+      store_in_tile(triangle + triangle_offset(t_ / kTile, s / kTile, format_.parts), t_, s,
+                    runs[s / 8], format_.parts);
+    }
+  }
+
+  const ChunkView& chunk_;
+  const ChunkFormat& format_;
+  const ChunkScratch& common_;
+  HeadScratch& own_;
+  int head_;
+  int t_;
+  std::byte* record_;
+};
+
+}  // namespace gdn::gpu::GDN_PLATFORM

@@ -1,0 +1,121 @@
+// Prepares every chunk at once, for scalar gates. A block takes one chunk of one key head: it packs
+// q and k into tiles, multiplies them once, and writes the record of each value head in the group.
+#pragma once
+
+#include "gpu/chunked/head_record.hpp"
+
+namespace gdn::gpu::GDN_PLATFORM {
+
+class PrepareScalarKernel {
+ public:
+  static constexpr int kMaxThreads = kPrepareThreads;
+  static constexpr int kMinBlocks = 5;
+
+  // After the common scratch, shared memory holds the tiles first and the teams' scratch later.
+  static Grid grid(const Job& job, int64_t chunks) {
+    const int teams = lesser(+kTeams, job.problem.options.group_size());
+    const int rest = greater<int>(job.store.format.key_record_bytes(), teams * sizeof(HeadScratch));
+    return {chunks * job.store.key_owners, kMaxThreads, int{sizeof(ChunkScratch)} + rest};
+  }
+
+  template <class Arch>
+  GDN_DEVICE static void run(const Job& job, const Block& block) {
+    const ChunkView chunk(job, block);
+    if (chunk.length() == 0) return;
+    pack_rows(chunk);
+    barrier();
+    multiply_rows<Arch>(chunk);
+    barrier();
+    write_head_records(chunk);
+  }
+
+ private:
+  static constexpr int kTeams = kMaxThreads / kTeam;
+
+  GDN_DEVICE static ChunkScratch& scratch(const ChunkView& chunk) {
+    return chunk.block.shared_as<ChunkScratch>();
+  }
+  GDN_DEVICE static std::byte* after_scratch(const ChunkView& chunk) {
+    return chunk.block.shared + sizeof(ChunkScratch);
+  }
+  GDN_DEVICE static uint16_t* shared_matrix(const ChunkView& chunk, Stream stream) {
+    return chunk.job.store.format.matrix(after_scratch(chunk), matrix_of(stream));
+  }
+  GDN_DEVICE static KeyMatrix matrix_of(Stream stream) {
+    return stream == kQuery ? kQueries : kReadKeys;
+  }
+
+  // The rows are stored as they come, with their norms apart, so bf16 inputs lose nothing.
+  GDN_DEVICE static void pack_rows(const ChunkView& chunk) {
+    const Problem& problem = chunk.job.problem;
+    const RowSlice query = chunk.load_row(problem.q, chunk.owner);
+    const RowSlice key = chunk.load_row(problem.k, chunk.owner);
+    chunk.trace_tokens(scratch(chunk));
+    pack_row(chunk, kQuery, query);
+    const float key_norm = pack_row(chunk, kKey, key);
+    if (chunk.job.is_verify()) chunk.journal_keys(chunk.owner, scaled(key, key_norm));
+  }
+
+  GDN_DEVICE static float pack_row(const ChunkView& chunk, Stream stream, const RowSlice& row) {
+    chunk.store_row(chunk.matrix(matrix_of(stream)), row);
+    chunk.store_row(shared_matrix(chunk, stream), row);
+    const float norm = chunk.norm_of(stream, row);
+    if (chunk.leads_row()) scratch(chunk).norm[stream][chunk.row()] = norm;
+    return norm;
+  }
+
+  // The warps share out the lower triangles of Q K^T and K K^T.
+  template <class Arch>
+  GDN_DEVICE static void multiply_rows(const ChunkView& chunk) {
+    static_assert(kChunkTiles == 2);
+    const ChunkFormat& format = chunk.job.store.format;
+    const Tiles<Arch> tiles = {chunk.block.thread % Arch::kLanes};
+    const int warp = warp_uniform(chunk.block.thread / Arch::kLanes);
+    for (int task = warp; task < 6; task += kMaxThreads / Arch::kLanes) {
+      const Stream stream = task % 2 == 0 ? kQuery : kKey;
+      const int t_tile = task / 2 > 0 ? 1 : 0;
+      const int s_tile = task / 2 > 1 ? 1 : 0;
+      const auto tile_row = [&](Stream of, int row) {
+        return shared_matrix(chunk, of) +
+               key_tile_offset(row, 0, format.key_tiles, format.key_parts);
+      };
+      const auto sums = dot_rows(tiles, format, tile_row(kKey, s_tile), tile_row(stream, t_tile));
+      GDN_UNROLL
+      for (int i = 0; i < Arch::kSums; ++i) {
+        const Position at = tiles.sum_at(i);
+        scratch(chunk).gram[stream][s_tile * kTile + at.row][t_tile * kTile + at.column] = sums[i];
+      }
+    }
+  }
+
+  template <class Arch>
+  GDN_DEVICE static Floats<Arch::kSums> dot_rows(const Tiles<Arch>& tiles,
+                                                 const ChunkFormat& format, const uint16_t* left,
+                                                 const uint16_t* right) {
+    Floats<Arch::kSums> sums = {};
+    for (int j = 0; j < format.key_tiles; ++j) {
+      const int at = key_tile_offset(0, j, format.key_tiles, format.key_parts);
+      if (format.key_parts == 1) {
+        tiles.multiply_add(sums, tiles.template load_left<1>(left + at),
+                           tiles.template load_right<1>(right + at));
+      } else {
+        tiles.multiply_add(sums, tiles.template load_left<2>(left + at),
+                           tiles.template load_right<2>(right + at));
+      }
+    }
+    return sums;
+  }
+
+  GDN_DEVICE static void write_head_records(const ChunkView& chunk) {
+    const Options& options = chunk.job.problem.options;
+    const int team = chunk.block.thread / kTeam;
+    GDN_NO_UNROLL
+    for (int member = team; member < options.group_size(); member += kTeams) {
+      HeadScratch& own = reinterpret_cast<HeadScratch*>(after_scratch(chunk))[team];
+      HeadRecordWriter(chunk, scratch(chunk), own, options.value_head_of(chunk.owner, member))
+          .write();
+    }
+  }
+};
+
+}  // namespace gdn::gpu::GDN_PLATFORM

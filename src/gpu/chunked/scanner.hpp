@@ -1,0 +1,214 @@
+// A warp of the scan that multiplies. It keeps 16 value columns of a head's fp32 state in its
+// accumulators from the first chunk to the last.
+//
+// Every matrix is held transposed, with values along the rows. Each product's result is then the
+// left operand of the next one without leaving the registers, and only right operands are loaded.
+#pragma once
+
+#include "gpu/chunked/stages.hpp"
+#include "gpu/chunked/tiles.hpp"
+
+namespace gdn::gpu::GDN_PLATFORM {
+
+// The template's arguments are the fields of the ChunkFormat.
+template <class Arch, int kKeyTiles, int kKeyParts, int kParts>
+class Scanner {
+ public:
+  GDN_DEVICE Scanner(const ScanBlock& block, int warp, int lane)
+      : block_(block), job_(block.job), tiles_{lane}, column_(warp * kTile) {}
+
+  GDN_DEVICE void run() {
+    const Sequence& sequence = block_.task.sequence;
+    state_ = load_state(job_.problem.state_in, sequence.read_slot);
+    int index = 0;
+    GDN_NO_UNROLL
+    for (int64_t chunk = 0; chunk < block_.chunks(); ++chunk, index = block_.next_stage(index)) {
+      if (job_.scan_stages == 1) barrier();  // the movers need the only stage first
+      barrier();
+      stage_ = block_.stage(index);
+      scan(chunk);
+    }
+    barrier();
+    store_state(job_.problem.state_out, sequence.write_slot, state_);
+  }
+
+ private:
+  using Sums = typename Tiles<Arch>::Sums;
+  using Left = typename Tiles<Arch>::template Operand<kParts>;
+  using State = Array<Sums, kKeyTiles>;     // values x keys
+  using Tokens = Array<Sums, kChunkTiles>;  // values x tokens
+  static constexpr int kStateFloats = kKeyTiles * Arch::kSums;
+
+  // head_record.hpp has the formulas.
+  GDN_DEVICE void scan(int64_t chunk) {
+    Tokens recalled = {};
+    Tokens outputs = {};
+    read_state(recalled, outputs);
+    Tokens updates = {};
+    add_triangle(updates, residuals(recalled), format().solver(head_record()));
+    if (job_.is_verify()) journal(chunk, updates);
+    if (factors().snapshot_tokens != 0) take_snapshots(updates);
+    state_ = advanced(updates, factors().end, [&](int offset) { return staged_keys(offset); });
+    GDN_UNROLL
+    for (int t = 0; t < kChunkTiles; ++t) {
+      outputs[t] = tiles_.scale_columns(outputs[t], factors().query_weight + t * kTile);
+    }
+    add_triangle(outputs, updates, format().mixer(head_record()));
+    for_each_token([&](int t, int i, Position at) { staged_value(at) = outputs[t][i]; });
+  }
+
+  // S0^T k_t and S0^T q_t
+  GDN_DEVICE void read_state(Tokens& by_keys, Tokens& by_queries) const {
+    const uint16_t* keys = format().matrix(stage_, kReadKeys);
+    const uint16_t* queries = format().matrix(stage_, kQueries);
+    GDN_UNROLL
+    for (int j = 0; j < kKeyTiles; ++j) {
+      const Left state = tiles_.template as_left<kParts>(state_[j]);
+      GDN_UNROLL
+      for (int t = 0; t < kChunkTiles; ++t) {
+        const int at = key_tile_offset(t, j, kKeyTiles, kKeyParts);
+        tiles_.multiply_add(by_keys[t], state, tiles_.template load_right<kKeyParts>(keys + at));
+        tiles_.multiply_add(by_queries[t], state,
+                            tiles_.template load_right<kKeyParts>(queries + at));
+      }
+    }
+  }
+
+  [[nodiscard]] GDN_DEVICE Tokens residuals(Tokens recalled) const {
+    Tokens weights;
+    GDN_UNROLL
+    for (int t = 0; t < kChunkTiles; ++t) {
+      weights[t] = tiles_.repeat_row(factors().key_weight + t * kTile);
+    }
+    for_each_token([&](int t, int i, Position at) {
+      recalled[t][i] = fma(-weights[t][i], recalled[t][i], staged_value(at));
+    });
+    return recalled;
+  }
+
+  // sums_t += sum over s <= t of triangle[t][s] x_s
+  GDN_DEVICE void add_triangle(Tokens& sums, const Tokens& x, const uint16_t* triangle) const {
+    GDN_UNROLL
+    for (int s = 0; s < kChunkTiles; ++s) {
+      const Left left = tiles_.template as_left<kParts>(x[s]);
+      GDN_UNROLL
+      for (int t = s; t < kChunkTiles; ++t) {
+        const uint16_t* tile = triangle + triangle_offset(t, s, kParts);
+        tiles_.multiply_add(sums[t], left, tiles_.template load_right<kParts>(tile));
+      }
+    }
+  }
+
+  // The state after the target's token. `write_keys` loads the tile at an offset, transposed.
+  template <class LoadKeys>
+  [[nodiscard]] GDN_DEVICE State advanced(const Tokens& updates, const Target& target,
+                                          LoadKeys write_keys) const {
+    State next;
+    GDN_UNROLL
+    for (int j = 0; j < kKeyTiles; ++j) {
+      next[j] = tiles_.scale_columns(state_[j], target.decay + j * kTile);
+    }
+    GDN_UNROLL
+    for (int s = 0; s < kChunkTiles; ++s) {
+      const Left weighted = tiles_.template as_left<kParts>(
+          tiles_.scale_columns(updates[s], target.weight + s * kTile));
+      GDN_UNROLL
+      for (int j = 0; j < kKeyTiles; ++j) {
+        tiles_.multiply_add(next[j], weighted,
+                            write_keys(key_tile_offset(s, j, kKeyTiles, kKeyParts)));
+      }
+    }
+    return next;
+  }
+
+  [[nodiscard]] GDN_DEVICE auto staged_keys(int offset) const {
+    const uint16_t* keys = format().matrix(stage_, kWriteKeys);
+    return tiles_.template load_right_transposed<kKeyParts>(keys + offset);
+  }
+
+  // A snapshot is one more product from the same updates, so it changes no other result.
+  GDN_DEVICE void take_snapshots(const Tokens& updates) const {
+    GDN_NO_UNROLL
+    for (int token = 0; token < kChunk; ++token) {
+      int32_t m = warp_uniform(factors().first_snapshot[token]);
+      if (m < 0) continue;
+      Target* target = job_.store.snapshot_record(m, block_.head);
+      const State snapshot = advanced(updates, *target, [&](int offset) {
+        return format().per_channel
+                   ? tiles_.template gather_right_transposed<kKeyParts>(keys_after(target) + offset)
+                   : staged_keys(offset);
+      });
+      for (; m >= 0; m = job_.schedule.next_snapshot[m]) {
+        store_state(job_.problem.snapshots, job_.problem.snapshot_slot(m), snapshot);
+      }
+    }
+  }
+
+  GDN_DEVICE void journal(int64_t chunk, const Tokens& updates) const {
+    const Plane rows =
+        dense_plane(job_.new_journal().update(block_.head, block_.first_token(chunk)),
+                    block_.length(chunk), job_.problem.options.value_dim);
+    for_each_token([&](int t, int i, Position at) {
+      rows.set(at.column, block_.first_value + at.row, updates[t][i]);
+    });
+  }
+
+  // Calls body(tile, sum, place) with the value counted in the block and the token in the chunk.
+  template <class Body>
+  GDN_DEVICE void for_each_token(Body body) const {
+    GDN_UNROLL
+    for (int t = 0; t < kChunkTiles; ++t) {
+      GDN_UNROLL
+      for (int i = 0; i < Arch::kSums; ++i) {
+        const Position at = tiles_.sum_at(i);
+        body(t, i, Position{column_ + at.row, t * kTile + at.column});
+      }
+    }
+  }
+
+  [[nodiscard]] GDN_DEVICE float& staged_value(Position at) const {
+    return *block_.value(stage_, at.column, at.row);
+  }
+
+  // Where a lane's n-th float of the state lies in the K x V matrix.
+  [[nodiscard]] GDN_DEVICE Position state_at(int n) const {
+    const Position at = tiles_.sum_at(n % Arch::kSums);
+    return {n / Arch::kSums * kTile + at.column, block_.first_value + column_ + at.row};
+  }
+
+  [[nodiscard]] GDN_DEVICE Plane state_plane(const Tensor& buffer, int64_t slot) const {
+    const Options& options = job_.problem.options;
+    return slot_plane(buffer, slot, block_.head, options.key_dim, options.value_dim);
+  }
+
+  [[nodiscard]] GDN_DEVICE State load_state(const Tensor& buffer, int64_t slot) const {
+    return same_bits<State>(
+        load_runs<kStateFloats, 1>(state_plane(buffer, slot), [&](int n) { return state_at(n); }));
+  }
+
+  GDN_DEVICE void store_state(const Tensor& buffer, int64_t slot, const State& state) const {
+    store_runs(
+        state_plane(buffer, slot), [&](int n) { return state_at(n); },
+        same_bits<Runs<kStateFloats, 1>>(state));
+  }
+
+  // With constants where possible, so that offsets in the stage become immediates.
+  [[nodiscard]] GDN_DEVICE ChunkFormat format() const {
+    return {kKeyTiles, kKeyParts, kParts, kKeyParts == kParts && job_.store.format.per_channel};
+  }
+  [[nodiscard]] GDN_DEVICE std::byte* head_record() const {
+    return stage_ + block_.layout.head_record;
+  }
+  [[nodiscard]] GDN_DEVICE const Factors& factors() const {
+    return *reinterpret_cast<const Factors*>(head_record());
+  }
+
+  const ScanBlock& block_;
+  const Job& job_;
+  Tiles<Arch> tiles_;
+  int column_;  // of the warp's values among the block's
+  std::byte* stage_ = nullptr;
+  State state_;
+};
+
+}  // namespace gdn::gpu::GDN_PLATFORM

@@ -1,0 +1,53 @@
+// Finds the raw inputs that a token's convolution window holds: its ancestors, then the history.
+#pragma once
+
+#include "gpu/inputs.hpp"
+
+namespace gdn::gpu::GDN_PLATFORM {
+
+// One head of q, k or v. Blocks number them through the three streams.
+struct StreamHead {
+  Stream stream;
+  int head;
+
+  GDN_HOST_DEVICE static int count(const Options& options) {
+    return 2 * options.key_heads + options.value_heads;
+  }
+
+  GDN_DEVICE static StreamHead at(const Options& options, int index) {
+    const int stream = lesser<int>(index / options.key_heads, kValue);
+    return {static_cast<Stream>(stream), index - stream * options.key_heads};
+  }
+};
+
+// The channels, as one row, of the input `back` tokens before `token` of the sequence. Token -1 is
+// the newest of the history. In a commit the sequence's tokens are those of the journal.
+GDN_DEVICE Plane window_row(const Problem& problem, const Sequence& sequence, StreamHead where,
+                            int64_t token, int back) {
+  const Options& options = problem.options;
+  const int channels = options.dim(where.stream);
+  if (problem.operation == Operation::kCommit) {
+    const Journal journal = Journal::open(problem.journal, options);
+    for (; back > 0 && token >= 0; --back) token = journal.parent(sequence.start + token);
+    if (token >= 0) {
+      return dense_plane(journal.raw(where.stream, where.head, sequence.start + token), 1,
+                         channels);
+    }
+  } else {
+    for (; back > 0 && token >= 0; --back) token = problem.parent(sequence, token);
+    if (token >= 0) {
+      return token_plane(problem.input(where.stream), sequence.index, sequence.start + token, 1,
+                         where.head, channels);
+    }
+  }
+  const int taps = options.conv_width - 1;
+  Plane row = slot_plane(problem.conv[where.stream].history_in, sequence.read_slot, where.head,
+                         channels, taps)
+                  .transposed();
+  if (row.rows == 0) return row;
+  row.data = row.address(taps - 1 - back, 0);
+  row.rows = 1;
+  return row;
+}
+
+}  // namespace gdn::gpu::GDN_PLATFORM

@@ -1,0 +1,113 @@
+// What a platform provides to the kernels, and the emulator's version of it.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+#include <utility>
+
+#include "gpu/basics.hpp"
+#include "gpu/platform/soft_bf16.hpp"
+
+#define GDN_PLATFORM emulator
+
+namespace gdn::gpu::emulator {
+
+// ---- Threads ----
+
+// Waits for the block's threads and orders their accesses to memory. Whole warps may reach it at
+// different places in the source. The arguments let a test remove one barrier.
+void barrier(const char* file = __builtin_FILE(), int line = __builtin_LINE());
+
+// The same for a team.
+void team_barrier(const char* file = __builtin_FILE(), int line = __builtin_LINE());
+
+// A value that the warp's lanes agree on. Saying so makes a branch on it one for the whole warp.
+int warp_uniform(int value);
+
+void shuffle_bytes(const void* own, void* partners, size_t bytes, int mask);
+
+// The values of lane `lane ^ mask`. The whole team has to call it.
+template <class T, int N>
+Array<T, N> shuffle_xor(Array<T, N> values, int mask) {
+  Array<T, N> partners;
+  shuffle_bytes(&values, &partners, sizeof(values), mask);
+  return partners;
+}
+
+// Those that return the old value are atomic among the threads of one block.
+inline void atomic_or(int32_t* target, int32_t bits) { *target |= bits; }
+inline int32_t atomic_exchange(int32_t* target, int32_t value) {
+  return std::exchange(*target, value);
+}
+inline int64_t atomic_add(int64_t* target, int64_t value) {
+  return std::exchange(*target, *target + value);
+}
+inline int64_t atomic_compare_exchange(int64_t* target, int64_t expected, int64_t value) {
+  return std::exchange(*target, *target == expected ? value : *target);
+}
+
+// ---- Numbers ----
+
+inline float fma(float a, float b, float c) { return std::fma(a, b, c); }
+inline float exp(float x) { return std::exp(x); }
+inline float log(float x) { return std::log(x); }
+inline float inverse_sqrt(float x) { return 1 / std::sqrt(x); }
+
+float from_f16(uint16_t bits);
+uint16_t to_f16(float x);
+inline uint32_t to_bf16_pair(float low, float high) {
+  return soft_bf16(low) | soft_bf16(high) << 16;
+}
+
+// ---- Memory ----
+
+// Makes the launch fail.
+void fault(const char* message);
+
+inline void check_alignment(const void* address, size_t bytes) {
+  if (reinterpret_cast<uintptr_t>(address) % bytes != 0) fault("emulator: misaligned address");
+}
+
+// One access of 4, 8 or 16 bytes, aligned to its size.
+template <class T>
+T load_vector(const void* from) {
+  static_assert(sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16);
+  check_alignment(from, sizeof(T));
+  T value;
+  std::memcpy(&value, from, sizeof(T));
+  return value;
+}
+
+template <class T>
+void store_vector(void* to, const T& value) {
+  static_assert(sizeof(T) == 4 || sizeof(T) == 8 || sizeof(T) == 16);
+  check_alignment(to, sizeof(T));
+  std::memcpy(to, &value, sizeof(T));
+}
+
+// A hint that a valid address in global memory is about to be read.
+inline void prefetch(const void* address) {
+  static_cast<void>(*static_cast<const volatile unsigned char*>(address));
+}
+
+// Copies 16 aligned bytes from global to shared memory, at any time until they are awaited.
+void start_copy(void* to, const void* from);
+void close_copy_group();
+void finish_copies(int pending_groups);
+
+// Waits for this thread's copies, except those of its latest kPending groups.
+template <int kPending>
+void await_copies() {
+  finish_copies(kPending);
+}
+
+// ---- Matrix instructions, for a whole warp. The products return a b + c. ----
+
+Words<4> ldmatrix(const uint16_t* row);
+Words<4> ldmatrix_transposed(const uint16_t* row);
+Floats<4> mma_m16n8k16(Words<4> a, Words<2> b, Floats<4> c);
+Floats<4> mfma_16x16x16(Words<2> a, Words<2> b, Floats<4> c);
+Floats<8> wmma_rdna3(Words<8> a, Words<8> b, Floats<8> c);
+Floats<8> wmma_rdna4(Words<4> a, Words<4> b, Floats<8> c);
+
+}  // namespace gdn::gpu::emulator

@@ -1,0 +1,180 @@
+// How the recurrent and commit kernels spread a state over registers.
+//
+// A thread holds 16 keys x 4 values, as four blocks of 4 x 4. A block is four 16-byte vectors in
+// either layout of the state. The lanes that hold the other keys of the same values are a group.
+#pragma once
+
+#include "gpu/inputs.hpp"
+
+namespace gdn::gpu::GDN_PLATFORM {
+
+constexpr int kQuad = 4;
+constexpr int kKeyQuads = 4;
+constexpr int kPatchKeys = kKeyQuads * kQuad;
+
+using Quad = Floats<kQuad>;
+using KeySlice = Runs<kKeyQuads, kQuad>;  // a thread's 16 channels of a query, key or decay
+
+// How a head's values are cut into blocks.
+struct PatchShape {
+  static constexpr int kMaxThreads = 128;
+
+  int key_lanes = 1;
+  int threads;
+  int block_values;
+  int blocks_per_head;
+
+  GDN_HOST_DEVICE explicit PatchShape(const Options& options) {
+    while (key_lanes * kPatchKeys < options.key_dim) key_lanes *= 2;
+    threads = lesser(+kMaxThreads, round_up(key_lanes * pieces(options.value_dim, +kQuad), 64));
+    block_values = threads / key_lanes * kQuad;
+    blocks_per_head = pieces(options.value_dim, block_values);
+  }
+
+  [[nodiscard]] GDN_HOST_DEVICE int padded_keys() const { return key_lanes * kPatchKeys; }
+
+  [[nodiscard]] int64_t blocks(const Problem& problem) const {
+    return problem.sequences * problem.options.value_heads * blocks_per_head;
+  }
+};
+
+// Which patch is this thread's.
+struct PatchPlace {
+  PatchShape shape;
+  int64_t sequence;
+  int head;
+  int first_block_value;
+  LaneGroup lanes;
+  int key_lane;
+  int group;  // among the block's
+
+  GDN_DEVICE PatchPlace(const Options& options, const Block& block) : shape(options) {
+    const int per_sequence = options.value_heads * shape.blocks_per_head;
+    sequence = block.index / per_sequence;
+    const int rest = static_cast<int>(block.index - sequence * per_sequence);
+    head = rest / shape.blocks_per_head;
+    first_block_value = rest % shape.blocks_per_head * shape.block_values;
+
+    // Neighbouring lanes lie along the axis that is contiguous in memory.
+    const int team_groups = kTeam / shape.key_lanes;
+    const int lane = block.thread % kTeam;
+    const bool keys_contiguous = options.state_layout == GDN_STATE_LAYOUT_VK;
+    lanes = {shape.key_lanes, keys_contiguous ? 1 : team_groups};
+    key_lane = keys_contiguous ? lane % shape.key_lanes : lane / team_groups;
+    group = block.thread / kTeam * team_groups +
+            (keys_contiguous ? lane / shape.key_lanes : lane % team_groups);
+  }
+
+  [[nodiscard]] GDN_DEVICE int first_key(int quad) const {
+    return (quad * shape.key_lanes + key_lane) * kQuad;
+  }
+  [[nodiscard]] GDN_DEVICE int first_value() const { return first_block_value + group * kQuad; }
+
+  // The thread's part of a plane that has one row.
+
+  [[nodiscard]] GDN_DEVICE KeySlice load_keys(const Plane& row) const {
+    return load_runs<kKeyQuads, kQuad>(row, [&](int i) { return Position{0, first_key(i)}; });
+  }
+  GDN_DEVICE void store_keys(const Plane& row, const KeySlice& keys) const {
+    store_runs(
+        row,
+        [&](int i) {
+          return Position{0, first_key(i)};
+        },
+        keys);
+  }
+  [[nodiscard]] GDN_DEVICE Quad load_values(const Plane& row) const {
+    return load_runs<1, kQuad>(row, [&](int) { return Position{0, first_value()}; })[0];
+  }
+  GDN_DEVICE void store_values(const Plane& row, const Quad& values) const {
+    if (key_lane != 0) return;
+    store_runs(
+        row,
+        [&](int) {
+          return Position{0, first_value()};
+        },
+        Runs<1, kQuad>{values});
+  }
+};
+
+GDN_DEVICE KeySlice repeated(float x) {
+  const Quad quad = {x, x, x, x};
+  return {quad, quad, quad, quad};
+}
+
+// The arithmetic on a patch is written here alone, so a commit gives the bits that a decode does.
+class Patch {
+ public:
+  GDN_DEVICE void load(const Options& options, const PatchPlace& place, const Tensor& buffer,
+                       int64_t slot) {
+    const Stored stored(options, place, buffer, slot);
+    rows_ = load_runs<kPatchKeys, kQuad>(stored.plane, stored);
+    if (stored.transposed) transpose_blocks();
+  }
+
+  GDN_DEVICE void store(const Options& options, const PatchPlace& place, const Tensor& buffer,
+                        int64_t slot) {
+    const Stored stored(options, place, buffer, slot);
+    if (stored.transposed) transpose_blocks();
+    store_runs(stored.plane, stored, rows_);
+    if (stored.transposed) transpose_blocks();
+  }
+
+  // S <- diag(decay) S
+  GDN_DEVICE void fade(const KeySlice& decay) {
+    for_each([&](float& s, int quad, int key, int) { s *= decay[quad][key]; });
+  }
+
+  // S <- S + key update^T
+  GDN_DEVICE void write(const KeySlice& keys, const Quad& update) {
+    for_each([&](float& s, int quad, int key, int v) { s = fma(keys[quad][key], update[v], s); });
+  }
+
+  // S^T key. The whole team has to call it.
+  GDN_DEVICE Quad read(const KeySlice& keys, LaneGroup lanes) {
+    Quad sums = {};
+    for_each(
+        [&](float s, int quad, int key, int v) { sums[v] = fma(keys[quad][key], s, sums[v]); });
+    return lanes.sum(sums);
+  }
+
+ private:
+  // The state as it lies in memory, and where each of the thread's vectors starts.
+  struct Stored {
+    const PatchPlace& place;
+    bool transposed;
+    Plane plane;
+
+    GDN_DEVICE Stored(const Options& options, const PatchPlace& own, const Tensor& buffer,
+                      int64_t slot)
+        : place(own),
+          transposed(options.state_layout == GDN_STATE_LAYOUT_VK),
+          plane(slot_plane(buffer, slot, own.head, options.key_dim, options.value_dim)) {
+      if (transposed) plane = plane.transposed();
+    }
+
+    GDN_DEVICE Position operator()(int run) const {
+      const int key = place.first_key(run / kQuad);
+      return transposed ? Position{place.first_value() + run % kQuad, key}
+                        : Position{key + run % kQuad, place.first_value()};
+    }
+  };
+
+  template <class Body>
+  GDN_DEVICE void for_each(Body body) {
+    GDN_UNROLL
+    for (int row = 0; row < kPatchKeys; ++row) {
+      GDN_UNROLL
+      for (int v = 0; v < kQuad; ++v) body(rows_[row][v], row / kQuad, row % kQuad, v);
+    }
+  }
+
+  GDN_DEVICE void transpose_blocks() {
+    const Runs<kPatchKeys, kQuad> old = rows_;
+    for_each([&](float& s, int quad, int key, int v) { s = old[quad * kQuad + v][key]; });
+  }
+
+  Runs<kPatchKeys, kQuad> rows_;
+};
+
+}  // namespace gdn::gpu::GDN_PLATFORM
