@@ -1,0 +1,5 @@
+if(CMAKE_SIZEOF_VOID_P EQUAL 8)
+  add_executable(abi_baseline abi_baseline.c)
+  target_link_libraries(abi_baseline PRIVATE gdnkit)
+  add_test(NAME abi COMMAND abi_baseline)
+endif()
