@@ -1,8 +1,14 @@
 add_executable(kernel_tests
+  bad_indices_test.cpp
+  drafts_test.cpp
+  faults_test.cpp
   kernel.cpp
+  layer_test.cpp
   main.cpp
+  precision_test.cpp
   random_calls.cpp
-  recurrence_test.cpp)
+  recurrence_test.cpp
+  threads_test.cpp)
 target_link_libraries(kernel_tests PRIVATE gdnkit_harness GTest::gtest Threads::Threads)
 set_source_files_properties(kernel.cpp PROPERTIES
   COMPILE_DEFINITIONS GDNKIT_CASES_DIRECTORY="${PROJECT_SOURCE_DIR}/tests/cases")

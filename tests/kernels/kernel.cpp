@@ -131,7 +131,7 @@ std::string describe(const Case& c, const Placement& p) {
     text += listed ? "=" + to_string(tensor.indices()) : to_string(tensor.shape());
   }
   for (const auto& [name, value] : c.options) text.append(" ").append(name).append("=") += value;
-  const char* const kStrides[] = {"dense", "padded", "scattered"};
+  const char* const kStrides[] = {"dense", "padded", "rows of 512", "scattered"};
   const char* const kProjections[] = {"separate", "fused", "interleaved"};
   text.append("\n     placed ").append(kStrides[static_cast<int>(p.strides)]);
   text.append(" ").append(kProjections[static_cast<int>(p.projection)]);

@@ -99,9 +99,11 @@ Layout Binding::lay_out(gdn_dtype dtype, const Shape& shape, bool swap_last_axes
   Layout layout{dtype, shape, Shape(rank)};
   int64_t step = scattered ? random_.between(1, 2) : 1;
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    if (placement_.strides == Strides::kRowsOf512 && *axis == 0) step = (step + 511) / 512 * 512;
     layout.stride[*axis] = step;
     step *= std::max<int64_t>(shape[*axis], 1);
-    if (placement_.strides != Strides::kDense) step += gap_unit_ * random_.between(0, 2);
+    if (scattered || placement_.strides == Strides::kPadded)
+      step += gap_unit_ * random_.between(0, 2);
   }
   return layout;
 }
@@ -147,6 +149,12 @@ gdn_view Binding::bind_output(const std::string& name, const Shape& shape) {
   const Placed placed = place(name, placement_.output_dtype, viewed);
   outputs_[name] = {placed.buffer, {placed.layout}, placement_.output_dtype, shape};
   return placed.buffer->view(placed.layout);
+}
+
+gdn_view Binding::add_input(const std::string& name, const Tensor& values) {
+  const gdn_view view = bind_input(name, values);
+  checkpoint();
+  return view;
 }
 
 gdn_view Binding::add_output(const std::string& name, int64_t heads, int64_t dim) {

@@ -19,6 +19,7 @@ class Binding {
 
   // Memory that the library may write as it likes.
   Buffer allocate(const std::string& name, size_t bytes);
+  gdn_view add_input(const std::string& name, const Tensor& values);
   gdn_view add_output(const std::string& name, int64_t heads, int64_t dim);
 
   void upload(const std::string& input, const Tensor& values);

@@ -9,6 +9,7 @@ namespace harness {
 enum class Strides {
   kDense,
   kPadded,     // gaps between rows and heads; the last axis stays contiguous
+  kRowsOf512,  // each step along the first axis is a multiple of 512, as on an accelerator
   kScattered,  // any order of axes and any gaps, for each tensor its own
 };
 

@@ -70,17 +70,13 @@ struct Runner::State {
 
 Runner::Runner(const Case& c, const Settings& settings)
     : state_(std::make_unique<State>(c, settings, configure(c, settings))) {
-  gdnkit::Limits limits;
-  limits.threads = context().threads = settings.threads;
-  limits.cover(call());
+  context().threads = settings.threads;
   if (state_->commits) {
-    limits.drafts = 1;
-    call().journal_bytes = plan().journal_size(limits);
+    call().journal_bytes = plan().journal_size(gdnkit::Limits().cover(call()));
     // Whole units of 16 keep its start aligned when its end meets a guard page.
     call().journal = state_->allocate("the journal", (call().journal_bytes + 15) / 16 * 16);
   }
-  context().workspace_bytes = plan().workspace_size(limits);
-  context().workspace = state_->allocate("the workspace", context().workspace_bytes);
+  resize_workspace();
   if (state_->device_kind == GDN_DEVICE_CPU) return;
   context().stream = device().stream();
   context().status_word =
@@ -116,6 +112,17 @@ Result Runner::result() const {
 
 void Runner::upload(const std::string& input, const Tensor& values) {
   state_->binding.upload(input, values);
+}
+
+void Runner::resize_workspace() {
+  gdnkit::Limits limits;
+  limits.threads = context().threads;
+  context().workspace_bytes = plan().workspace_size(limits.cover(call()));
+  context().workspace = state_->allocate("the workspace", context().workspace_bytes);
+}
+
+gdn_view Runner::add_input(const std::string& name, const Tensor& values) {
+  return state_->binding.add_input(name, values);
 }
 
 gdn_view Runner::add_output(const std::string& name, int64_t heads, int64_t dim) {

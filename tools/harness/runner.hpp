@@ -43,8 +43,11 @@ class Runner {
 
   // Replaces the values of an input, whose shape stays. Not for initial states and histories.
   void upload(const std::string& input, const Tensor& values);
-  // One more output, [T, heads, dim], for the caller to put into call().
+  // One more input, or an output of [T, heads, dim], for the caller to put into call().
+  gdn_view add_input(const std::string& name, const Tensor& values);
   gdn_view add_output(const std::string& name, int64_t heads, int64_t dim);
+  // Allocates a new workspace, of just the size that call() and context() need now.
+  void resize_workspace();
 
   // In a guarded placement, check_untouched throws if any byte outside the workspace has changed
   // since the buffers were filled, or since checkpoint().

@@ -1,0 +1,216 @@
+// The convolution and the gated norm: fused with the recurrence, and each alone.
+#include <cmath>
+
+#include "random_calls.hpp"
+
+namespace tests {
+namespace {
+
+const char* const kStreams[] = {"q", "k", "v"};
+
+float sigmoid(double x) { return static_cast<float>(1 / (1 + std::exp(-x))); }
+
+// The raw input of a channel `age` tokens before `token` of sequence `n`.
+float raw_input(const Case& c, const Tensor& stream, int64_t column, int64_t channel, int64_t n,
+                int64_t start, int64_t token, int64_t age) {
+  const Tensor& parents = c["parent_ids"];
+  for (; age > 0 && token >= 0; --age) token = parents.index(start + token);
+  if (token >= 0) return stream.at((start + token) * stream.row_size() + column);
+  const Shape& shape = c["initial_history"].shape();
+  return c["initial_history"].at((n * shape[1] + channel + 1) * shape[2] - 1 - age);
+}
+
+// The convolution by its definition, so that the reference is checked too.
+Tensors convolved(const Case& c) {
+  const Indices offsets = c.offsets();
+  const Tensor& weight = c["conv_weight"];
+  const int64_t width = weight.shape()[1];
+  const bool silu = c.config().conv_activation == GDN_ACTIVATION_SILU;
+  Tensors streams;
+  int64_t channel = 0;
+  for (const char* name : kStreams) {
+    const Tensor& in = c[name];
+    Tensor& out = streams[name] = Tensor(GDN_F32, in.shape());
+    for (int64_t column = 0; column < in.row_size(); ++column, ++channel) {
+      for (int64_t t = 0, n = 0; t < offsets.back(); ++t) {
+        while (t >= offsets[n + 1]) ++n;
+        double sum = c["conv_bias"].at(channel);
+        for (int64_t age = 0; age < width; ++age) {
+          sum += double{weight.at((channel + 1) * width - 1 - age)} *
+                 raw_input(c, in, column, channel, n, offsets[n], t - offsets[n], age);
+        }
+        out.set(t * in.row_size() + column, static_cast<float>(silu ? sum * sigmoid(sum) : sum));
+      }
+    }
+  }
+  return streams;
+}
+
+// Likewise the norm.
+Tensor normalized(const Case& c, const Tensor& x) {
+  const gdnkit::Config config = c.config();
+  const int64_t dim = config.value_dim;
+  const Tensor& z = c["z"];
+  const Tensor& weight = c["norm_weight"];
+  Tensor out(GDN_F32, x.shape());
+  for (int64_t first = 0; first < x.size(); first += dim) {
+    double squares = 0;
+    for (int64_t i = first; i < first + dim; ++i) squares += double{x.at(i)} * x.at(i);
+    const double rms = std::sqrt(squares / static_cast<double>(dim) + config.norm_eps);
+    for (int64_t i = first; i < first + dim; ++i) {
+      const float gate =
+          sigmoid(z.at(i)) * (config.norm_activation == GDN_ACTIVATION_SILU ? z.at(i) : 1);
+      out.set(i, static_cast<float>(x.at(i) / rms * weight.at(i % weight.size()) * gate));
+    }
+  }
+  return out;
+}
+
+KERNEL_TEST(random_layers) {
+  check_random_calls(kernel, {.layer = true}, kernel.scaled(30, 4), kernel.random());
+  check_random_calls(kernel, {true, false, true}, kernel.scaled(10, 2), kernel.random());
+  check_random_calls(kernel, {true, true, true}, kernel.scaled(25, 3), kernel.random());
+}
+
+KERNEL_TEST(each_family_on_views_of_its_projections) {
+  const std::pair<const char*, Projection> families[] = {{"qwen3.5-27b", Projection::kFused},
+                                                         {"qwen3-next", Projection::kInterleaved},
+                                                         {"kimi-linear", Projection::kSeparate},
+                                                         {"olmo-hybrid", Projection::kSeparate}};
+  for (const auto& [name, projection] : families) {
+    const Note note(name);
+    Recipe recipe = find_model(name).layer_recipe();
+    const int64_t key_heads = projection == Projection::kInterleaved ? 2 : kernel.scaled(2, 1);
+    recipe.value_heads = recipe.value_heads / recipe.key_heads * key_heads;
+    recipe.key_heads = key_heads;
+    recipe.lengths = Indices(kernel.scaled(2, 1), kernel.scaled(14, 6));
+    recipe.dtype = GDN_BF16;
+    Case c = generate(recipe);
+    c.inputs.erase("conv_bias");
+    for (const char* narrow : {"conv_weight", "norm_weight", "initial_history"})
+      c.convert(narrow, GDN_BF16);
+    // Within bounds in bf16 only if nothing is narrowed before the norm.
+    kernel.check(c,
+                 {.projection = projection,
+                  .batched = true,
+                  .pool = true,
+                  .output_dtype = GDN_BF16,
+                  .guarded = true},
+                 2);
+  }
+}
+
+KERNEL_TEST(every_width_with_calls_shorter_than_the_window) {
+  for (const int64_t width :
+       kernel.is_slow() ? Indices{1, 2, 5, 16} : iota(1, GDN_MAX_CONV_WIDTH)) {
+    Recipe recipe = kernel.small_recipe({1, 0, 2, width - 1, width + 2});
+    recipe.options = {{"conv_width", std::to_string(width)}, {"qk_l2norm", "true"}};
+    recipe.value_heads = kernel.scaled(2, 1);
+    recipe.snapshot_at = {0, 2, 2 * width + 3};
+    Placement placement = guarded(width % 3 == 0 ? Strides::kPadded : Strides::kDense);
+    placement.pool = width % 4 != 3;
+    placement.taps_first = width % 2 == 1;
+    kernel.check(generate(recipe), placement);
+  }
+}
+
+KERNEL_TEST(histories_are_exact_in_either_axis_order_and_any_type) {
+  Recipe recipe = kernel.small_recipe({1, 2, 9}, {{"conv_width", "4"}});
+  recipe.snapshot_at = {1, 4, 11};
+  int round = 0;
+  for (const gdn_dtype dtype : {GDN_F32, GDN_BF16, GDN_F16}) {
+    recipe.dtype = dtype;
+    Case c = generate(recipe);
+    Tensors expected = reference(c);
+    c.convert("initial_history", dtype);
+    for (const bool taps_first : {false, true}) {
+      if (kernel.is_slow() && taps_first == (++round % 4 < 2)) continue;
+      const Result result = kernel.run(
+          c, {.taps_first = taps_first, .pool = true, .snapshots_in_pool = true, .guarded = true});
+      for (const char* name : {"final_history", "history_snapshots"}) {
+        expect_same_bits(result[name], expected[name].as(dtype), name);
+      }
+    }
+  }
+}
+
+KERNEL_TEST(the_layer_is_its_three_parts_in_turn) {
+  Recipe recipe = kernel.small_recipe({19, 2}, find_model("kimi-linear").layer_recipe().options);
+  recipe.tree = Tree::kDeep;
+  const Case c = generate(recipe);
+  Case middle = c;
+  for (auto& [name, stream] : convolved(c)) middle.inputs[name] = stream;
+  for (const char* name : {"conv_weight", "conv_bias", "initial_history", "z", "norm_weight"})
+    middle.inputs.erase(name);
+  for (const char* name : {"conv_width", "gated_norm"}) middle.options.erase(name);
+  Tensors expected = reference(middle);
+  expected["o"] = normalized(c, expected["o"]);
+  expect_within_bounds(c, kernel.run(c), expected);
+}
+
+KERNEL_TEST(the_convolution_alone) {
+  Random random = kernel.random();
+  for (int round = 0; round < kernel.scaled(8, 2); ++round) {
+    Recipe recipe = kernel.small_recipe(round % 4 == 3 ? Indices{5, 5} : Indices{21, 0, 1, 2});
+    recipe.options = {{"conv_width", std::to_string(round == 0 ? 4 : random.between(1, 16))},
+                      {"conv_activation", random.pick({"silu", "none"})},
+                      {"qk_l2norm", "true"}};
+    recipe.tree = round % 2 == 0 ? Tree::kChain : random_tree(random);
+    recipe.dtype = random.pick({GDN_F32, GDN_BF16, GDN_F16});
+    recipe.snapshot_at = random_snapshots(recipe.lengths, random);
+    Case c = generate(recipe);
+    const Tensors streams = convolved(c);
+    if (round % 2 == 0) c.inputs.erase("parent_ids");
+
+    Placement placement = kernel.hostile();
+    placement.output_dtype = random.pick({GDN_F32, GDN_BF16});
+    const Note note(describe(c, placement));
+    Runner runner = kernel.bind(c, placement, 1 + round % 3);
+    gdn_conv* convs[] = {&runner.call().q_conv, &runner.call().k_conv, &runner.call().v_conv};
+    for (int i = 0; i < 3; ++i) {
+      const Shape& shape = c[kStreams[i]].shape();
+      convs[i]->output = runner.add_output(kStreams[i], shape[1], shape[2]);
+    }
+    Tensors expected = runner.result().outputs;  // what it does not use stays as it is
+    for (auto& [name, tensor] : reference(c)) {
+      if (name.find("history") != std::string::npos) expected[name] = tensor;
+    }
+    runner.plan().convolve(runner.call(), runner.context());
+    const Result result = runner.result();
+    for (const char* name : kStreams) {
+      expect(worst_head_error(result[name], streams.at(name)) < 1e-5,
+             name + std::string(" is wrong"));
+      expected.erase(name);
+    }
+    expect_same_bits(result.outputs, expected);
+  }
+}
+
+KERNEL_TEST(the_norm_alone) {
+  Random random = kernel.random();
+  for (int round = 0; round < kernel.scaled(8, 2); ++round) {
+    Recipe recipe = kernel.small_recipe({7, 7}, {{"gated_norm", "true"}, {"norm_eps", "0.01"}});
+    recipe.options["norm_activation"] = round % 2 == 0 ? "silu" : "sigmoid";
+    recipe.dtype = random.pick({GDN_F32, GDN_BF16, GDN_F16});
+    Recipe resized = recipe;
+    resized.value_dim = random.pick({1, 128, 192, 511});
+    Case c = generate(kernel.serves(resized) ? resized : recipe);
+    if (round % 4 == 1)
+      c.inputs["norm_weight"] = c["v"].rows(0, 1).reshaped({2, c.sizes().value_dim});
+
+    Placement placement = kernel.hostile();
+    placement.output_dtype = random.pick({GDN_F32, GDN_F16});
+    placement.grouped_heads = false;
+    if (placement.projection == Projection::kInterleaved) placement.projection = Projection::kFused;
+    const Note note(describe(c, placement));
+    const Runner runner = kernel.bind(c, placement, 1 + round % 3);
+    const Tensor state = runner.result()["final_state"];
+    runner.plan().normalize(runner.call(), runner.context());
+    const Result result = runner.result();
+    expect(worst_head_error(result["o"], normalized(c, c["v"])) < 1e-5, "o is wrong");
+    expect_same_bits(result["final_state"], state, "final_state");
+  }
+}
+
+}  // namespace
+}  // namespace tests
