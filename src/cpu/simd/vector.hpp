@@ -4,7 +4,8 @@
 
 namespace gdn::cpu::GDN_ISA {
 
-using UnalignedVec = float __attribute__((vector_size(sizeof(Vec)), aligned(alignof(float))));
+using UnalignedVec [[gnu::aligned(alignof(float))]] = Vec;
+static_assert(alignof(UnalignedVec) == alignof(float), "some spellings of this are ignored");
 
 GDN_INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
 GDN_INLINE void store(float* to, Vec x) { *reinterpret_cast<UnalignedVec*>(to) = x; }
