@@ -123,13 +123,13 @@ Rig& Rig::with_layer(int conv_width) {
   return *this;
 }
 
-Rig& Rig::prepare() {
+Rig& Rig::prepare(Bytes& arena) {
   plan.emplace(config);
   gdnkit::Limits limits;
   limits.cover(call).threads = context.threads;
-  workspace_.assign(plan->workspace_size(limits), 0xFF);
-  context.workspace = workspace_.data();
-  context.workspace_bytes = workspace_.size();
+  context.workspace_bytes = plan->workspace_size(limits);
+  if (arena.size() < context.workspace_bytes) arena = Bytes(context.workspace_bytes, 0xFF);
+  context.workspace = arena.data() + arena.size() - context.workspace_bytes;
   if (call.last_accepted.rank != 0) {
     Bytes& journal = buffers_.emplace_back(plan->journal_size(limits));
     call.journal = journal.data();

@@ -39,7 +39,9 @@ class Rig {
   Rig& with_layer(int conv_width);
 
   // Makes the plan, and a workspace and a journal of just the size that the call needs.
-  Rig& prepare();
+  Rig& prepare() { return prepare(workspace_); }
+  // The same with the workspace at the end of `arena`, which grows if it has to.
+  Rig& prepare(Bytes& arena);
 
   [[nodiscard]] gdn_status perform(Operation operation) const {
     return operation(plan->get(), &call, &context);

@@ -67,7 +67,8 @@ Rig valid_rig(Dice& dice) {
   if (tokens > 0 && dice.flip()) rig.with_snapshots({dice.below(tokens), dice.below(tokens)});
   if (dice.flip()) rig.with_trees();
   if (dice.flip()) rig.with_layer(1 + dice.below(4));
-  rig.prepare();
+  static Bytes arena;  // a new one for each input would cost more than the calls
+  rig.prepare(arena);
   return rig;
 }
 
