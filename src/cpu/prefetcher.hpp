@@ -4,55 +4,98 @@
 
 namespace gdn::cpu {
 
+constexpr int kCacheLine = 64;
+
+// An integer, because the last line asked for may lie past the end of a buffer.
+[[gnu::always_inline]] inline void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
+// A stretch of memory for a loop to fetch, a little on each turn.
+struct Trickle {
+  uintptr_t address;
+  uintptr_t step;
+
+  template <int MostBytes>
+  [[gnu::always_inline]] void next() {
+    for (int offset = 0; offset < MostBytes; offset += kCacheLine) prefetch(address + offset);
+    address += step;
+  }
+};
+
 // Fetches the next step's memory during this step's arithmetic. The hardware cannot foresee rows
 // that lie a whole token apart, and a burst of prefetches would stall as the loads themselves do,
 // so the inner loops report their progress and lines are requested in proportion to it.
 class Prefetcher {
  public:
-  void clear() { size_ = current_ = lines_ = left_in_row_ = 0; }
+  void clear() { size_ = current_ = lines_ = left_in_row_ = state_bytes_ = 0; }
 
-  // A region beyond the capacity is dropped, which costs only time.
-  void add(const std::byte* first_row, int64_t row_bytes, int64_t rows = 1, int64_t pitch = 0) {
+  // Rows beyond the capacity are dropped, which costs only time.
+  void add_rows(const std::byte* first_row, int64_t row_bytes, int64_t rows, int64_t pitch) {
     if (size_ == kCapacity || rows <= 0) return;
     const auto address = reinterpret_cast<uintptr_t>(first_row);
-    const int64_t lines = (static_cast<int64_t>(address % kLine) + row_bytes + kLine - 1) / kLine;
+    const int64_t lines = (address % kCacheLine + row_bytes + kCacheLine - 1) / kCacheLine;
     regions_[size_++] = {address, static_cast<uintptr_t>(pitch), rows, lines};
     lines_ += rows * lines;
   }
 
-  // Spreads the regions over this much work, in any unit that `advance` uses too.
+  // One long stretch, which is most of the traffic of a short sequence.
+  void set_state(const std::byte* first, int64_t bytes) {
+    state_ = reinterpret_cast<uintptr_t>(first);
+    state_bytes_ = bytes;
+  }
+
+  // Spreads it all over this much work, in the unit that `advance` and `trickle` count in.
   void pace(int64_t work) {
-    rate_ = (lines_ << kFractionBits) / (work + 1) + 1;
+    const double per_unit =
+        (int64_t{1} << kFractionBits) / static_cast<double>(work > 0 ? work : 1);
+    line_rate_ = static_cast<int64_t>(static_cast<double>(lines_) * per_unit) + 1;
+    state_rate_ = static_cast<int64_t>(static_cast<double>(state_bytes_) * per_unit) + 1;
     credit_ = 0;
   }
 
   [[gnu::always_inline]] void advance(int64_t work) {
-    credit_ += work * rate_;
-    int64_t due = credit_ >> kFractionBits;
-    credit_ -= due << kFractionBits;
-    while (due > 0 && (left_in_row_ > 0 || next_row())) {
-      const int64_t lines = due < left_in_row_ ? due : left_in_row_;
-      const uintptr_t first = line_;
-      line_ += lines * kLine;
-      left_in_row_ -= lines;
-      due -= lines;
-      for (int64_t i = 0; i < lines; ++i) {
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): the last line may end past the buffer
-        __builtin_prefetch(reinterpret_cast<const void*>(first + i * kLine), 0, kFirstLevel);
-      }
-    }
+    advance_rows(work);
+    if (state_bytes_ == 0) return;
+    const uintptr_t first = state_;
+    const int64_t bytes = take_state(work);
+    for (int64_t offset = 0; offset < bytes; offset += kCacheLine) prefetch(first + offset);
+  }
+
+  // As `advance`, for a loop so close to the memory's limit that even short bursts cost it a tenth.
+  [[gnu::always_inline]] Trickle trickle(int64_t work, int turns) {
+    advance_rows(work);
+    if (state_bytes_ == 0) return {reinterpret_cast<uintptr_t>(this), 0};
+    const uintptr_t first = state_;
+    return {first, static_cast<uintptr_t>(static_cast<int>(take_state(work)) / turns)};
   }
 
  private:
   static constexpr int kCapacity = 24;
-  static constexpr int64_t kLine = 64;
   static constexpr int kFractionBits = 24;
-  static constexpr int kFirstLevel = 3;
 
   struct Region {
     uintptr_t row, pitch;
     int64_t rows, lines_per_row;
   };
+
+  [[gnu::always_inline]] int64_t take_state(int64_t work) {
+    const int64_t due = work * state_rate_ >> kFractionBits;
+    const int64_t bytes = due < state_bytes_ ? due : state_bytes_;
+    state_ += bytes;
+    state_bytes_ -= bytes;
+    return bytes;
+  }
+
+  [[gnu::always_inline]] void advance_rows(int64_t work) {
+    credit_ += work * line_rate_;
+    int64_t due = credit_ >> kFractionBits;
+    credit_ -= due << kFractionBits;
+    for (; due > 0 && (left_in_row_ > 0 || next_row()); --due, --left_in_row_) {
+      prefetch(line_);
+      line_ += kCacheLine;
+    }
+  }
 
   [[gnu::always_inline]] bool next_row() {
     if (current_ == size_) return false;
@@ -68,7 +111,9 @@ class Prefetcher {
   int64_t size_ = 0, current_ = 0, lines_ = 0;
   uintptr_t line_ = 0;
   int64_t left_in_row_ = 0;
-  int64_t rate_ = 0, credit_ = 0;
+  int64_t line_rate_ = 0, credit_ = 0;
+  uintptr_t state_ = 0;
+  int64_t state_bytes_ = 0, state_rate_ = 0;
 };
 
 }  // namespace gdn::cpu

@@ -22,6 +22,7 @@
 #define GDN_PRAGMA(text) _Pragma(#text)
 #define GDN_UNROLL GDN_PRAGMA(GCC unroll 16)
 #define GDN_INLINE [[gnu::always_inline]] inline
+#define GDN_INLINE_LAMBDA __attribute__((always_inline))
 
 #if defined(__clang__)
 #define GDN_BEGIN_TARGET(features) \

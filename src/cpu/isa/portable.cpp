@@ -10,6 +10,7 @@ constexpr int kChunkTokens = 12;
 constexpr int kProductRows = 2;
 constexpr int kProductVectors = 4;
 constexpr int kSweepVectors = 4;
+constexpr int kDecodeVectors = 4;
 
 using Vec = float __attribute__((vector_size(16)));
 using Bits = uint32_t __attribute__((vector_size(16)));

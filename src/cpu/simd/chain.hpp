@@ -48,12 +48,11 @@ class Chain {
     const int tokens = job_.buffers().tile.tokens;
     const int64_t write_slot = job_.task.sequence.write_slot;
     const bool unwanted = last && (!problem_.state_out || write_slot < 0);
-    const int work =
-        chunked_ ? Chunk::kWorkPerElement - (unwanted ? 1 : 0) : Recurrent::kWorkPerElement;
+    const int64_t work = chunked_ ? Chunk::work(tokens, !unwanted) : Recurrent::work(tokens);
     if (member + 1 < job_.task.members) {
-      job_.fetch_during(work * tokens, member + 1, first);
+      job_.fetch_during(work, member + 1, first);
     } else {
-      job_.fetch_during(work * tokens, 0, first + tokens);
+      job_.fetch_during(work, 0, first + tokens);
     }
 
     const int head = job_.io.head(member);

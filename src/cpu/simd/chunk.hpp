@@ -8,7 +8,8 @@ namespace gdn::cpu::GDN_ISA {
 
 class Chunk {
  public:
-  static constexpr int kWorkPerElement = 3;
+  // In multiply-adds on each element of the state.
+  static constexpr int64_t work(int64_t tokens, bool updates) { return (updates ? 3 : 2) * tokens; }
 
   Chunk(const Options& options, Buffers& buffers, Prefetcher& prefetcher)
       : per_channel_(options.per_channel_gate),

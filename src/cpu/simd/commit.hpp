@@ -66,7 +66,7 @@ inline void commit(const Job& job) {
     const Channels values = job.io.channels(kValue, member);
     const JournalTokens tokens{journal, values};
     const std::span<const int16_t> path = path_to(accepted, tokens, job.scratch.drafts());
-    job.fetch_during(kReplayWorkPerElement * std::ssize(path), member + 1, 0);
+    job.fetch_during(replay_work(std::ssize(path)), member + 1, 0);
     const State from = states.incoming(problem.state_in, values.head, copy);
     const State to = states.target(problem.state_out, sequence.write_slot, values.head, copy);
     states.save(problem.state_out, sequence.write_slot, values.head,

@@ -26,26 +26,25 @@ struct Channels {
 };
 
 // Points rows[0 .. count) at the raw inputs that end with `token`'s: its ancestors, and before them
-// the history. `tokens` offers input(t) and parent(t). Row i may be put in staging[i].
+// the history. `tokens` offers input(t) and parent(t).
 template <class Tokens>
 void gather_window(const Channels& channels, const Tokens& tokens, int64_t token, int count,
-                   const float** rows, float (*staging)[kPitch]) {
+                   const float** rows, Buffers& buffers) {
   for (; count > 0 && token >= 0; token = tokens.parent(token)) {
     --count;
-    rows[count] = read_row(tokens.input(token), staging[count]);
+    rows[count] = read_row(tokens.input(token), buffers.staging[count]);
   }
   if (count == 0) return;
 
   const Tensor& history = channels.conv().history_in;
+  const int taps = channels.problem.options.conv_width - 1;
   if (history && channels.sequence.read_slot >= 0) {
-    const int oldest = channels.problem.options.conv_width - 1 - count;
-    const Row row = channels.of(history, channels.sequence.read_slot);
-    load_rows(row.shifted(oldest * history.inner_stride), count, history.inner_stride, staging[0],
-              kPitch);
+    load_rows(channels.of(history, channels.sequence.read_slot), taps, history.inner_stride,
+              buffers.history[0], kPitch);
   } else {
-    for (int i = 0; i < count; ++i) fill_row(staging[i], channels.count, 0);
+    for (int i = 0; i < taps; ++i) fill_row(buffers.history[i], channels.count, 0);
   }
-  for (int i = 0; i < count; ++i) rows[i] = staging[i];
+  for (int i = 0; i < count; ++i) rows[i] = buffers.history[taps - count + i];
 }
 
 // The tokens of the call itself, as opposed to those of a journal.
@@ -65,7 +64,7 @@ void save_history(const Channels& channels, const Tokens& tokens, int64_t token,
   if (!tensor || slot < 0) return;
   const int taps = channels.problem.options.conv_width - 1;
   const float* rows[GDN_MAX_CONV_WIDTH];
-  gather_window(channels, tokens, token, taps, rows, buffers.staging);
+  gather_window(channels, tokens, token, taps, rows, buffers);
   for (int i = 0; i < taps; ++i) {
     if (rows[i] != buffers.staging[i]) copy_row(buffers.staging[i], rows[i], channels.count);
   }
@@ -94,7 +93,7 @@ inline void convolve_run(const Channels& channels, const float* taps, int64_t fi
   const int pitch = padded(channels.count);
   const float* rows[kChunkTokens + GDN_MAX_CONV_WIDTH];
   gather_window(channels, CallTokens{channels}, first + tokens - 1, tokens + width - 1, rows,
-                buffers.staging);
+                buffers);
 
   for_each_span<4>(pitch, [&]<int N>(Block<N>, int column) {
     for (int t = 0; t < tokens; ++t) {

@@ -64,7 +64,7 @@ struct Job {
     return static_cast<int>(std::min<int64_t>(kChunkTokens, task.sequence.length - first));
   }
 
-  // Begins a step that does `work` multiply-adds on each element of the state. Meanwhile the step
+  // Begins a step that does `work` units on each element of the state. Meanwhile the step
   // at (member, first) is fetched, or the next task's first step if this task has no such step.
   void fetch_during(int64_t work, int member, int64_t first) const {
     prefetcher.clear();

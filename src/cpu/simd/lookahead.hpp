@@ -35,31 +35,36 @@ class Lookahead {
     }
     if (first == 0) {
       if (member == 0 && problem_.options.conv_width > 0) add_histories();
-      add_state(problem_.state_in, sequence.read_slot, values.head);
+      add_state(values.head);
     }
-    const bool in_place = problem_.state_in.data == problem_.state_out.data &&
-                          sequence.read_slot == sequence.write_slot;
-    if (first + tokens == sequence.length && !(first == 0 && in_place)) {
-      add_state(problem_.state_out, sequence.write_slot, values.head);
-    }
-  }
-
-  void add_state(const Tensor& tensor, int64_t index, int head) const {
-    if (!tensor || index < 0) return;
-    const States states(problem_.options, task_, problem_.options.state_layout, scratch_.buffers());
-    add(states.slot(tensor, index, head));
   }
 
  private:
-  void add(Slot block) const {
-    if (block.is_transposed()) block = block.transposed();
+  // The bytes from a block's first element to its last, if it has no gaps to speak of; else 0.
+  static int64_t dense_bytes(const Slot& block) {
     const Row& row = block.first_row;
-    if (row.stride != 1 && row.count > 1) return;
+    const int64_t span = (block.rows - 1) * block.row_step + (row.count - 1) * row.stride + 1;
+    return 2 * span <= 3 * int64_t{block.rows} * row.count ? span * element_bytes(row.dtype) : 0;
+  }
+
+  void add(const Slot& block) const {
+    const Row& row = block.first_row;
     const int64_t size = element_bytes(row.dtype);
-    if (block.row_step <= row.count) {
-      prefetcher_.add(row.data, ((block.rows - 1) * block.row_step + row.count) * size);
+    if (const int64_t bytes = dense_bytes(block)) {
+      prefetcher_.add_rows(row.data, bytes, 1, 0);
+    } else if (row.stride == 1 || row.count == 1) {
+      prefetcher_.add_rows(row.data, row.count * size, block.rows, block.row_step * size);
+    }
+  }
+
+  void add_state(int head) const {
+    if (!problem_.state_in || task_.sequence.read_slot < 0) return;
+    const States states(problem_.options, task_, problem_.options.state_layout, scratch_.buffers());
+    const Slot slot = states.slot(problem_.state_in, task_.sequence.read_slot, head);
+    if (const int64_t bytes = dense_bytes(slot)) {
+      prefetcher_.set_state(slot.first_row.data, bytes);
     } else {
-      prefetcher_.add(row.data, row.count * size, block.rows, block.row_step * size);
+      add(slot);
     }
   }
 

@@ -6,16 +6,18 @@
 
 namespace gdn::cpu::GDN_ISA {
 
-constexpr int kReplayWorkPerElement = 2;
+// In passes over the state.
+constexpr int64_t replay_work(int64_t tokens) { return (tokens + kChunkTokens - 1) / kChunkTokens; }
 
 template <bool KeyMajor>
 void replay_tile(Tile& tile, State from, State to, Prefetcher& prefetcher) {
   const int rows = KeyMajor ? tile.key_dim : tile.columns;
   const int floats = KeyMajor ? tile.columns : tile.key_dim;
   const int tokens = tile.tokens;
-  for (int row = 0; row < rows; ++row) {
-    prefetcher.advance(kReplayWorkPerElement * tokens * floats / kLanes);
-    for_each_span<8>(floats, [&]<int N>(Block<N>, int first) {
+  for_each_span<8>(floats, [&]<int N>(Block<N>, int first) {
+    Trickle ahead = prefetcher.trickle(rows * N, rows);
+    for (int row = 0; row < rows; ++row) {
+      ahead.next<N * sizeof(Vec)>();
       Vec state[N];
       GDN_UNROLL
       for (int n = 0; n < N; ++n) state[n] = load(from.row(row) + first + n * kLanes);
@@ -33,8 +35,8 @@ void replay_tile(Tile& tile, State from, State to, Prefetcher& prefetcher) {
       }
       GDN_UNROLL
       for (int n = 0; n < N; ++n) store(to.row(row) + first + n * kLanes, state[n]);
-    });
-  }
+    }
+  });
 }
 
 // Lists `node` and its ancestors, oldest first. `tokens` offers parent(t).

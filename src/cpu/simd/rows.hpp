@@ -61,19 +61,63 @@ GDN_INLINE void with_format(gdn_dtype dtype, const Body& body) {
   body(Format<GDN_F16>());
 }
 
+// PyTorch and ggml keep a convolution's taps next to each other, so its rows are interleaved:
+// element i of row r is number i Rows + r. Rows vectors of one form make Rows vectors of the other.
+template <int Rows, int Out, int In, bool Interleave>
+struct Regroup {
+  static constexpr int lane(int i) {
+    const int number = Out * kLanes + i;
+    const int source = Interleave ? number % Rows * kLanes + number / Rows : i * Rows + Out;
+    if (source / kLanes == In) return kLanes + source % kLanes;
+    return In == 1 && source < kLanes ? source : i;  // from the first vector, or settled already
+  }
+};
+
+template <int Rows, bool Interleave, int Out = 0, int In = 1>
+GDN_INLINE void regroup(const Vec (&in)[Rows], Vec (&out)[Rows]) {
+  out[Out] = shuffle<Regroup<Rows, Out, In, Interleave>>(In == 1 ? in[0] : out[Out], in[In]);
+  if constexpr (In + 1 < Rows) {
+    regroup<Rows, Interleave, Out, In + 1>(in, out);
+  } else if constexpr (Out + 1 < Rows) {
+    regroup<Rows, Interleave, Out + 1>(in, out);
+  }
+}
+
+// Calls body(Block<Rows>, i) for each whole vector of interleaved rows, and returns how many
+// elements of a row that covered: none, unless it is a convolution of width 4 or its history.
+template <class Body>
+GDN_INLINE int for_each_interleaved(Row row, int rows, int64_t step, const Body& body) {
+  if (step != 1 || row.stride != rows || (rows != 3 && rows != 4)) return 0;
+  const int whole = row.count / kLanes * kLanes;
+  for (int i = 0; i < whole; i += kLanes) rows == 3 ? body(Block<3>(), i) : body(Block<4>(), i);
+  return whole;
+}
+
 // Loads `rows` rows that lie `step` elements apart into buffers `pitch` floats apart.
 [[gnu::noinline]] inline void load_rows(Row row, int rows, int64_t step, float* to, int64_t pitch) {
   with_format(row.dtype, [=]<class F>(F /*format*/) {
-    const int whole = row.stride == 1 ? row.count / kLanes * kLanes : 0;
-    for (int r = 0; r < rows; ++r) {
-      const auto* from = reinterpret_cast<const typename F::Element*>(row.data) + r * step;
-      float* buffer = to + r * pitch;
-      for (int i = 0; i < whole; i += kLanes) store(buffer + i, F::read(from + i));
-      for (int i = whole; i < row.count; i += kLanes) {
+    const auto* data = reinterpret_cast<const typename F::Element*>(row.data);
+    int done = for_each_interleaved(row, rows, step, [=]<int Rows>(Block<Rows>, int i) {
+      Vec interleaved[Rows];
+      Vec apart[Rows];
+      for (int r = 0; r < Rows; ++r) interleaved[r] = F::read(data + i * Rows + r * kLanes);
+      regroup<Rows, false>(interleaved, apart);
+      for (int r = 0; r < Rows; ++r) store(to + r * pitch + i, apart[r]);
+    });
+    if (row.stride == 1) {
+      done = row.count / kLanes * kLanes;
+      for (int r = 0; r < rows; ++r) {
+        for (int i = 0; i < done; i += kLanes)
+          store(to + r * pitch + i, F::read(data + r * step + i));
+      }
+    }
+    for (int r = 0; done < row.count && r < rows; ++r) {
+      for (int i = done; i < row.count; i += kLanes) {
         typename F::Element gathered[kLanes] = {};
         const int lanes = std::min(kLanes, row.count - i);
-        for (int lane = 0; lane < lanes; ++lane) gathered[lane] = from[(i + lane) * row.stride];
-        store(buffer + i, F::read(gathered));
+        for (int lane = 0; lane < lanes; ++lane)
+          gathered[lane] = data[r * step + (i + lane) * row.stride];
+        store(to + r * pitch + i, F::read(gathered));
       }
     }
   });
@@ -82,16 +126,28 @@ GDN_INLINE void with_format(gdn_dtype dtype, const Body& body) {
 [[gnu::noinline]] inline void store_rows(Row row, int rows, int64_t step, const float* from,
                                          int64_t pitch) {
   with_format(row.dtype, [=]<class F>(F /*format*/) {
-    const int whole = row.stride == 1 ? row.count / kLanes * kLanes : 0;
-    for (int r = 0; r < rows; ++r) {
-      auto* to = reinterpret_cast<typename F::Element*>(row.data) + r * step;
-      const float* buffer = from + r * pitch;
-      for (int i = 0; i < whole; i += kLanes) F::write(to + i, load(buffer + i));
-      for (int i = whole; i < row.count; i += kLanes) {
+    auto* data = reinterpret_cast<typename F::Element*>(row.data);
+    int done = for_each_interleaved(row, rows, step, [=]<int Rows>(Block<Rows>, int i) {
+      Vec apart[Rows];
+      Vec interleaved[Rows];
+      for (int r = 0; r < Rows; ++r) apart[r] = load(from + r * pitch + i);
+      regroup<Rows, true>(apart, interleaved);
+      for (int r = 0; r < Rows; ++r) F::write(data + i * Rows + r * kLanes, interleaved[r]);
+    });
+    if (row.stride == 1) {
+      done = row.count / kLanes * kLanes;
+      for (int r = 0; r < rows; ++r) {
+        for (int i = 0; i < done; i += kLanes)
+          F::write(data + r * step + i, load(from + r * pitch + i));
+      }
+    }
+    for (int r = 0; done < row.count && r < rows; ++r) {
+      for (int i = done; i < row.count; i += kLanes) {
         typename F::Element scattered[kLanes];
-        F::write(scattered, load(buffer + i));
+        F::write(scattered, load(from + r * pitch + i));
         const int lanes = std::min(kLanes, row.count - i);
-        for (int lane = 0; lane < lanes; ++lane) to[(i + lane) * row.stride] = scattered[lane];
+        for (int lane = 0; lane < lanes; ++lane)
+          data[r * step + (i + lane) * row.stride] = scattered[lane];
       }
     }
   });

@@ -130,7 +130,7 @@ inline void run_recurrent_tree(const Job& job, int member) {
 
   State levels[TreeOrder::kLevels];
   levels[0] = states.incoming(problem.state_in, head, states.in_scratch(job.scratch.level(0)));
-  job.fetch_during(Recurrent::kWorkPerElement * sequence.length, member + 1, 0);
+  job.fetch_during(Recurrent::work(1) * sequence.length, member + 1, 0);
   for (const TreeOrder::Visit& visit : std::span(order.visits, sequence.length)) {
     // The last token is a leaf. Its state is set aside, as other roots may yet read the slot.
     const bool is_last = visit.node == sequence.length - 1;
