@@ -28,7 +28,7 @@ struct Trickle {
 // so the inner loops report their progress and lines are requested in proportion to it.
 class Prefetcher {
  public:
-  void clear() { size_ = current_ = lines_ = left_in_row_ = state_bytes_ = 0; }
+  void clear() { size_ = current_ = lines_ = state_bytes_ = 0; }
 
   // Rows beyond the capacity are dropped, which costs only time.
   void add_rows(const std::byte* first_row, int64_t row_bytes, int64_t rows, int64_t pitch) {
@@ -45,7 +45,15 @@ class Prefetcher {
     state_bytes_ = bytes;
   }
 
-  // Spreads it all over this much work, in the unit that `advance` and `trickle` count in.
+  // For the short phases that come before the arithmetic, so that the memory is not idle in them.
+  void nudge() {
+    if (state_bytes_ < kNudgeBytes) return;
+    for (int offset = 0; offset < kNudgeBytes; offset += kCacheLine) prefetch(state_ + offset);
+    state_ += kNudgeBytes;
+    state_bytes_ -= kNudgeBytes;
+  }
+
+  // Spreads what is left over this much work, in the unit that `advance` and `trickle` count in.
   void pace(int64_t work) {
     const double per_unit =
         (int64_t{1} << kFractionBits) / static_cast<double>(work > 0 ? work : 1);
@@ -72,10 +80,11 @@ class Prefetcher {
 
  private:
   static constexpr int kCapacity = 24;
+  static constexpr int kNudgeBytes = 16 * kCacheLine;
   static constexpr int kFractionBits = 24;
 
   struct Region {
-    uintptr_t row, pitch;
+    uintptr_t line, pitch;
     int64_t rows, lines_per_row;
   };
 
@@ -87,30 +96,22 @@ class Prefetcher {
     return bytes;
   }
 
+  // A line from every row of a region at once: the rows lie in different pages, and a prefetch
+  // holds up the instructions behind it until its page is found, so those searches had better
+  // overlap.
   [[gnu::always_inline]] void advance_rows(int64_t work) {
     credit_ += work * line_rate_;
-    int64_t due = credit_ >> kFractionBits;
-    credit_ -= due << kFractionBits;
-    for (; due > 0 && (left_in_row_ > 0 || next_row()); --due, --left_in_row_) {
-      prefetch(line_);
-      line_ += kCacheLine;
+    while (credit_ > 0 && current_ < size_) {
+      Region& region = regions_[current_];
+      for (int64_t row = 0; row < region.rows; ++row) prefetch(region.line + row * region.pitch);
+      credit_ -= region.rows << kFractionBits;
+      region.line += kCacheLine;
+      if (--region.lines_per_row == 0) ++current_;
     }
-  }
-
-  [[gnu::always_inline]] bool next_row() {
-    if (current_ == size_) return false;
-    Region& region = regions_[current_];
-    line_ = region.row;
-    left_in_row_ = region.lines_per_row;
-    region.row += region.pitch;
-    if (--region.rows == 0) ++current_;
-    return true;
   }
 
   Region regions_[kCapacity];
   int64_t size_ = 0, current_ = 0, lines_ = 0;
-  uintptr_t line_ = 0;
-  int64_t left_in_row_ = 0;
   int64_t line_rate_ = 0, credit_ = 0;
   uintptr_t state_ = 0;
   int64_t state_bytes_ = 0, state_rate_ = 0;

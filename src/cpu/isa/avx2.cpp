@@ -14,6 +14,7 @@ constexpr int kLanes = 8;
 constexpr int kChunkTokens = 12;
 constexpr int kProductRows = 6;
 constexpr int kProductVectors = 2;
+constexpr int kMathVectors = 4;
 constexpr int kSweepVectors = 4;
 constexpr int kDecodeVectors = 8;
 

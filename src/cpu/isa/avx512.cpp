@@ -19,6 +19,7 @@ constexpr int kLanes = 16;
 constexpr int kChunkTokens = 12;
 constexpr int kProductRows = 6;
 constexpr int kProductVectors = 4;
+constexpr int kMathVectors = 8;
 constexpr int kSweepVectors = 4;
 constexpr int kDecodeVectors = 8;
 

@@ -12,6 +12,7 @@ constexpr int kLanes = 4;
 constexpr int kChunkTokens = 12;
 constexpr int kProductRows = 4;
 constexpr int kProductVectors = 4;
+constexpr int kMathVectors = 4;
 constexpr int kSweepVectors = 4;
 constexpr int kDecodeVectors = 8;
 

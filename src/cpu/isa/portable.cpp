@@ -9,6 +9,7 @@ constexpr int kLanes = 4;
 constexpr int kChunkTokens = 12;
 constexpr int kProductRows = 2;
 constexpr int kProductVectors = 4;
+constexpr int kMathVectors = 4;
 constexpr int kSweepVectors = 4;
 constexpr int kDecodeVectors = 4;
 

@@ -25,7 +25,6 @@ inline void run_recurrence(const Job& job, Dispatch dispatch) {
   const Problem& problem = job.problem;
   const int64_t length = job.task.sequence.length;
   const bool chunked = dispatch.is_chunked(length);
-  job.io.load_weights();
   if (!problem.parent_ids || length == 0) {
     Chain(job, chunked).run();
   } else if (chunked) {
@@ -39,8 +38,8 @@ inline void run_recurrence(const Job& job, Dispatch dispatch) {
 }
 
 inline void convolve_alone(const Job& job) {
-  float* rows = job.buffers().tile.value[0];
-  job.io.load_weights();
+  float* rows = job.buffers().tile.u[0];
+  for (int member = 0; member < job.task.members; ++member) job.io.load_weights(member);
   job.io.for_each_owned([&](const Channels& channels, const float* taps) {
     const Tensor& output = channels.conv().output;
     for (int64_t first = 0; output && first < job.task.sequence.length; first += kChunkTokens) {
@@ -54,11 +53,12 @@ inline void convolve_alone(const Job& job) {
 
 inline void normalize_alone(const Job& job) {
   Tile& tile = job.buffers().tile;
+  tile.output = {tile.output_copy[0], kPitch};
   for (int64_t first = 0; first < job.task.sequence.length; first += kChunkTokens) {
     tile.tokens = job.tokens_from(first);
     for (int member = 0; member < job.task.members; ++member) {
       load_rows(job.io.channels(kValue, member).input(first), tile.tokens, job.problem.v.row_stride,
-                tile.output[0], kPitch);
+                tile.output_copy[0], kPitch);
       job.io.store_outputs(member, first);
     }
   }
@@ -85,16 +85,15 @@ inline void run_job(const Job& job, Dispatch dispatch) {
 [[gnu::noinline]] inline void run_tasks(const Problem& problem, Dispatch dispatch,
                                         const Share& share) {
   const Scratch scratch(share.scratch, problem.options);
-  Prefetcher prefetcher;
+  new (&scratch.buffers().prefetcher) Prefetcher();
   TaskQueue queue(problem, share);
   Task next;
   for (bool more = queue.pop(next); more;) {
     const Task task = next;
     more = queue.pop(next);
-    run_job(
-        {problem, task, more ? &next : nullptr, scratch, prefetcher, TaskIo(problem, task, scratch),
-         Snapshots(problem, task.sequence, share.snapshot_order)},
-        dispatch);
+    run_job({problem, task, more ? &next : nullptr, scratch, TaskIo(problem, task, scratch),
+             Snapshots(problem, task.sequence, share.snapshot_order)},
+            dispatch);
   }
 }
 

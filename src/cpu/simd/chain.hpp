@@ -16,7 +16,7 @@ class Chain {
         problem_(job.problem),
         chunked_(chunked),
         states_(job.states(chunked ? GDN_STATE_LAYOUT_KV : problem_.options.state_layout)),
-        chunk_(problem_.options, job.buffers(), job.prefetcher) {}
+        chunk_(problem_.options, job.buffers()) {}
 
   void run() {
     const Sequence& sequence = job_.task.sequence;
@@ -25,9 +25,12 @@ class Chain {
     do {
       const int tokens = job_.tokens_from(first);
       const bool last = first + tokens == sequence.length;
-      if (tokens > 0) job_.io.load_keys(first, tokens);
-      if (tokens > 0 && chunked_) chunk_.prepare_keys();
       for (int member = 0; member < job_.task.members; ++member) {
+        job_.begin_step(member, first, tokens);
+        if (member == 0 && tokens > 0) {
+          job_.io.load_keys(first, tokens);
+          if (chunked_) chunk_.prepare_keys();
+        }
         const int head = job_.io.head(member);
         State& state = states[member];
         if (first == 0) state = states_.incoming(problem_.state_in, head, own(member));
@@ -48,18 +51,12 @@ class Chain {
     const int tokens = job_.buffers().tile.tokens;
     const int64_t write_slot = job_.task.sequence.write_slot;
     const bool unwanted = last && (!problem_.state_out || write_slot < 0);
-    const int64_t work = chunked_ ? Chunk::work(tokens, !unwanted) : Recurrent::work(tokens);
-    if (member + 1 < job_.task.members) {
-      job_.fetch_during(work, member + 1, first);
-    } else {
-      job_.fetch_during(work, 0, first + tokens);
-    }
-
     const int head = job_.io.head(member);
     State to =
         last ? states_.target(problem_.state_out, write_slot, head, own(member)) : own(member);
     const Snapshots snapshots = job_.snapshots.within(first, problem_.snapshots ? tokens : 0);
     job_.io.load_values(member, first);
+    job_.begin_arithmetic(chunked_ ? Chunk::work(tokens, !unwanted) : Recurrent::work(tokens));
     if (chunked_) {
       run_chunk(head, first, snapshots, from, unwanted ? State{} : to);
     } else {
@@ -85,7 +82,7 @@ class Chain {
   // Stops at each snapshot, and goes on from its slot if that holds the state exactly.
   State run_recurrent(int member, int64_t first, const Snapshots& snapshots, State from,
                       State to) const {
-    const Recurrent recurrent(problem_.options, job_.buffers(), job_.prefetcher);
+    const Recurrent recurrent(problem_.options, job_.buffers());
     const int head = job_.io.head(member);
     int done = 0;
     const auto advance = [&](int end, State target) {

@@ -11,11 +11,8 @@ class Chunk {
   // In multiply-adds on each element of the state.
   static constexpr int64_t work(int64_t tokens, bool updates) { return (updates ? 3 : 2) * tokens; }
 
-  Chunk(const Options& options, Buffers& buffers, Prefetcher& prefetcher)
-      : per_channel_(options.per_channel_gate),
-        buffers_(buffers),
-        tile_(buffers.tile),
-        prefetcher_(prefetcher) {}
+  Chunk(const Options& options, Buffers& buffers)
+      : per_channel_(options.per_channel_gate), buffers_(buffers), tile_(buffers.tile) {}
 
   // With a scalar gate the products of q and k serve every head of the group.
   void prepare_keys() const {
@@ -35,13 +32,18 @@ class Chunk {
     // All three steps on one span before the next, while its part of the state is in cache.
     const Coupling* couplings = per_channel_ ? buffers_.products : buffers_.couplings;
     for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
-      project<N>(per_channel_ ? buffers_.decayed : tile_.key_query, from, column, buffers_,
-                 prefetcher_);
-      const auto earlier_u = [&](int s) { return tile_.value[s]; };
-      for (int t = 0; t < tile_.tokens; ++t) {
-        solve<N>(t, since_start_[t], couplings + pair(t, 0), t, earlier_u, column, buffers_);
-      }
-      if (to.data != nullptr) update<N>(tile_.tokens, from, to, column, buffers_, prefetcher_);
+      const auto finish = [&](int t, Vec(&recalled)[N], Vec(&output)[N]) GDN_INLINE_LAMBDA {
+        GDN_UNROLL
+        for (int n = 0; n < N; ++n) {
+          recalled[n] *= since_start_[t];
+          output[n] *= since_start_[t];
+        }
+        const auto u = [&](int s) { return tile_.u[s]; };
+        solve(t, recalled, output, Earlier<decltype(u)>{couplings + pair(t, 0), t, u}, column,
+              tile_);
+      };
+      project<N>(per_channel_ ? buffers_.decayed : tile_.key_query, from, column, buffers_, finish);
+      if (to.data != nullptr) update<N>(tile_.tokens, from, to, column, buffers_);
     });
   }
 
@@ -49,7 +51,7 @@ class Chunk {
   void state_after(int tokens, State from, State to) const {
     carry_keys(tokens);
     for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
-      update<N>(tokens, from, to, column, buffers_, prefetcher_);
+      update<N>(tokens, from, to, column, buffers_);
     });
   }
 
@@ -145,7 +147,6 @@ class Chunk {
   bool per_channel_;
   Buffers& buffers_;
   Tile& tile_;
-  Prefetcher& prefetcher_;
   float since_start_[kChunkTokens] = {};
 };
 

@@ -29,7 +29,7 @@ struct JournalTokens {
     float* decay = journal.decay(channels.head, token);
     load_row(dense_row(key, options.key_dim), tile.key(t));
     load_row(dense_row(journal.update(channels.head, token) + channels.first, channels.count),
-             tile.value[t]);
+             tile.u[t]);
     if (options.per_channel_gate) {
       load_row(dense_row(decay, options.key_dim), tile.decay[t]);
     } else {
@@ -65,12 +65,13 @@ inline void commit(const Job& job) {
   for (int member = 0; problem.state_out && member < job.task.members; ++member) {
     const Channels values = job.io.channels(kValue, member);
     const JournalTokens tokens{journal, values};
-    const std::span<const int16_t> path = path_to(accepted, tokens, job.scratch.drafts());
-    job.fetch_during(replay_work(std::ssize(path)), member + 1, 0);
+    const std::span<const int16_t> path = path_to(accepted, tokens, job.scratch.drafts().paths[0]);
+    job.begin_step(member, 0, 0);
+    job.begin_arithmetic(replay_work(std::ssize(path)));
     const State from = states.incoming(problem.state_in, values.head, copy);
     const State to = states.target(problem.state_out, sequence.write_slot, values.head, copy);
     states.save(problem.state_out, sequence.write_slot, values.head,
-                replay(path, tokens, layout, from, to, job.buffers().tile, job.prefetcher));
+                replay(path, tokens, layout, from, to, job.buffers()));
   }
   job.io.for_each_owned([&](const Channels& channels, const float* /*taps*/) {
     save_history(channels, JournalTokens{journal, channels}, accepted, channels.conv().history_out,

@@ -50,8 +50,10 @@ void gather_window(const Channels& channels, const Tokens& tokens, int64_t token
 // The tokens of the call itself, as opposed to those of a journal.
 struct CallTokens {
   const Channels& channels;
+  Row first = channels.input(0);
+  int64_t step = channels.problem.input(channels.stream).row_stride;
 
-  [[nodiscard]] Row input(int64_t token) const { return channels.input(token); }
+  [[nodiscard]] Row input(int64_t token) const { return first.shifted(token * step); }
   [[nodiscard]] int64_t parent(int64_t token) const {
     return channels.problem.parent(channels.sequence, token);
   }
@@ -72,7 +74,8 @@ void save_history(const Channels& channels, const Tokens& tokens, int64_t token,
 }
 
 // Puts the weights in `taps`, a row for each tap, and the bias after them.
-inline void load_taps(const Channels& channels, float* taps) {
+inline void load_taps(const Channels& channels, float* taps, Buffers& buffers) {
+  buffers.prefetcher.nudge();
   const Conv& conv = channels.conv();
   const int width = channels.problem.options.conv_width;
   const int pitch = padded(channels.count);
@@ -95,24 +98,15 @@ inline void convolve_run(const Channels& channels, const float* taps, int64_t fi
   gather_window(channels, CallTokens{channels}, first + tokens - 1, tokens + width - 1, rows,
                 buffers);
 
-  for_each_span<4>(pitch, [&]<int N>(Block<N>, int column) {
+  buffers.prefetcher.nudge();
+  for_each_span<kMathVectors>(pitch, [&]<int N>(Block<N>, int column) GDN_INLINE_LAMBDA {
     for (int t = 0; t < tokens; ++t) {
-      Vec sums[N];
-      GDN_UNROLL
-      for (int i = 0; i < N; ++i) sums[i] = load(taps + width * pitch + column + i * kLanes);
+      Pack<N> x = Pack<N>::load(taps + width * pitch + column);
       for (int tap = 0; tap < width; ++tap) {
-        const float* weight = taps + tap * pitch + column;
-        const float* input = rows[t + tap] + column;
-        GDN_UNROLL
-        for (int i = 0; i < N; ++i) {
-          sums[i] = fma(load(weight + i * kLanes), load(input + i * kLanes), sums[i]);
-        }
+        x = fma(Pack<N>::load(taps + tap * pitch + column), Pack<N>::load(rows[t + tap] + column),
+                x);
       }
-      GDN_UNROLL
-      for (int i = 0; i < N; ++i) {
-        store(to + t * to_pitch + column + i * kLanes,
-              silu ? times_sigmoid(sums[i], sums[i]) : sums[i]);
-      }
+      (silu ? x / one_over_sigmoid(x) : x).store(to + t * to_pitch + column);
     }
   });
 }
@@ -121,6 +115,7 @@ inline void convolve_run(const Channels& channels, const float* taps, int64_t fi
 inline void load_channels(const Channels& channels, const float* taps, int64_t first, int tokens,
                           float* to, int to_pitch, Buffers& buffers) {
   const Problem& problem = channels.problem;
+  buffers.prefetcher.nudge();
   if (problem.options.conv_width == 0) {
     load_rows(channels.input(first), tokens, problem.input(channels.stream).row_stride, to,
               to_pitch);

@@ -18,20 +18,19 @@ class Gate {
  public:
   Gate(const Problem& problem, int head)
       : form_(problem.options.gate), bound_(static_cast<float>(problem.options.gate_bound)) {
-    if (form_ != GDN_GATE_LOG) rate_ = exp(splat(load_number(problem.a_log, head)))[0];
+    if (form_ != GDN_GATE_LOG) rate_ = exp(Pack<1>(load_number(problem.a_log, head))).vectors[0][0];
   }
 
-  // Two passes, because the short loops overlap better than one long chain of dependent steps.
   void to_decays(float* decays, const float* g, const float* bias, int count) const {
-    if (form_ != GDN_GATE_LOG) {
-      for (int i = 0; i < count; i += kLanes) {
-        const Vec x = load(g + i) + load(bias + i);
-        store(decays + i, form_ == GDN_GATE_SOFTPLUS ? -rate_ * softplus(x)
-                                                     : times_sigmoid(splat(bound_), rate_ * x));
+    for_each_span<kMathVectors>(count, [&]<int N>(Block<N>, int i) GDN_INLINE_LAMBDA {
+      Pack<N> x = Pack<N>::load(g + i);
+      if (form_ != GDN_GATE_LOG) {
+        x = x + Pack<N>::load(bias + i);
+        x = form_ == GDN_GATE_SOFTPLUS ? softplus(x) * -rate_
+                                       : Pack<N>(bound_) / one_over_sigmoid(x * rate_);
       }
-      g = decays;
-    }
-    for (int i = 0; i < count; i += kLanes) store(decays + i, exp(load(g + i)));
+      exp(x).store(decays + i);
+    });
   }
 
  private:
@@ -51,9 +50,9 @@ inline void load_betas(const Problem& problem, const Sequence& sequence, int hea
                        Tile& tile) {
   load_row(along_tokens(problem.beta, sequence, head, first, tile.tokens), tile.beta);
   if (problem.options.beta_form == GDN_BETA_FORM_GIVEN) return;
-  const Vec range = splat(problem.options.beta_form == GDN_BETA_FORM_2SIGMOID ? 2 : 1);
+  const float range = problem.options.beta_form == GDN_BETA_FORM_2SIGMOID ? 2 : 1;
   for (int t = 0; t < tile.tokens; t += kLanes) {
-    store(tile.beta + t, times_sigmoid(range, load(tile.beta + t)));
+    (Pack<1>(range) / one_over_sigmoid(Pack<1>::load(tile.beta + t))).store(tile.beta + t);
   }
 }
 
@@ -79,9 +78,10 @@ inline void load_decays(const Problem& problem, const Sequence& sequence, int he
   }
 
   if (per_channel) {
+    const Row g = channels_of(problem.g, problem.g.at(sequence.start + first, head, sequence.index),
+                              0, key_dim);
     for (int t = 0; t < tile.tokens; ++t) {
-      std::byte* g = problem.g.at(sequence.start + first + t, head, sequence.index);
-      gate.to_decays(tile.decay[t], read_row(channels_of(problem.g, g, 0, key_dim), tile.decay[t]),
+      gate.to_decays(tile.decay[t], read_row(g.shifted(t * problem.g.row_stride), tile.decay[t]),
                      bias, key_dim);
     }
   } else {

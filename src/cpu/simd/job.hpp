@@ -50,7 +50,7 @@ struct Job {
   const Task& task;
   const Task* next_task;  // of this share, if any
   const Scratch& scratch;
-  Prefetcher& prefetcher;
+
   TaskIo io;
   Snapshots snapshots;
 
@@ -64,17 +64,23 @@ struct Job {
     return static_cast<int>(std::min<int64_t>(kChunkTokens, task.sequence.length - first));
   }
 
-  // Begins a step that does `work` units on each element of the state. Meanwhile the step
-  // at (member, first) is fetched, or the next task's first step if this task has no such step.
-  void fetch_during(int64_t work, int member, int64_t first) const {
-    prefetcher.clear();
-    if (member < task.members && (first == 0 || first < task.sequence.length)) {
-      Lookahead(problem, task, scratch, prefetcher).add_step(member, first);
+  // A step is `tokens` tokens of one head. While it runs, the step after it is fetched.
+  void begin_step(int member, int64_t first, int64_t tokens) const {
+    buffers().prefetcher.clear();
+    if (member + 1 < task.members) {
+      Lookahead(problem, task, scratch).add_step(member + 1, first);
+    } else if (first + tokens < task.sequence.length) {
+      Lookahead(problem, task, scratch).add_step(0, first + tokens);
     } else if (next_task != nullptr) {
-      Lookahead(problem, *next_task, scratch, prefetcher).add_step(0, 0);
+      Lookahead(problem, *next_task, scratch).add_step(0, 0);
     }
+    if (first == 0 && tokens > 0) io.load_weights(member);
+  }
+
+  // `work` is what the step does to each element of the state, in its algorithm's unit.
+  void begin_arithmetic(int64_t work) const {
     const Tile& tile = buffers().tile;
-    prefetcher.pace(work * tile.key_dim * tile.columns / kLanes);
+    buffers().prefetcher.pace(work * tile.key_dim * tile.columns / kLanes);
   }
 };
 

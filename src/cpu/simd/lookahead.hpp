@@ -1,4 +1,4 @@
-// Tells the prefetcher what the next step will touch. A step is one tile of one value head.
+// Tells the prefetcher what one tile of one value head will touch.
 #pragma once
 
 #include "cpu/simd/states.hpp"
@@ -8,13 +8,12 @@ namespace gdn::cpu::GDN_ISA {
 
 class Lookahead {
  public:
-  Lookahead(const Problem& problem, const Task& task, const Scratch& scratch,
-            Prefetcher& prefetcher)
+  Lookahead(const Problem& problem, const Task& task, const Scratch& scratch)
       : problem_(problem),
         task_(task),
         scratch_(scratch),
         io_(problem, task, scratch),
-        prefetcher_(prefetcher) {}
+        prefetcher_(scratch.buffers().prefetcher) {}
 
   void add_step(int member, int64_t first) const {
     const Sequence& sequence = task_.sequence;

@@ -1,46 +1,72 @@
 // Elementwise functions. A lane's result depends on that lane alone, and NaN stays NaN.
 #pragma once
 
-#include "cpu/simd/vector.hpp"
+#include "cpu/simd/pack.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
-GDN_INLINE Vec at_least(Vec x, float bound) { return splat(bound) > x ? splat(bound) : x; }
-GDN_INLINE Vec at_most(Vec x, float bound) { return splat(bound) < x ? splat(bound) : x; }
+constexpr float kLog2E = 1.442695041F;
+// Adding this to a number rounds it, and leaves the integer plus fp32's bias in the low bits.
+constexpr float kRounder = 0x1.8p23F + 127;
+
+template <int N>
+GDN_INLINE Pack<N> at_least(const Pack<N>& x, float bound) {
+  return x.map([&](Vec v) GDN_INLINE_LAMBDA { return splat(bound) > v ? splat(bound) : v; });
+}
+
+template <int N>
+GDN_INLINE Pack<N> clamp(const Pack<N>& x, float low, float high) {
+  return at_least(x, low).map([&](Vec v)
+                                  GDN_INLINE_LAMBDA { return splat(high) < v ? splat(high) : v; });
+}
+
+// 2^n from n + kRounder. It is 0 for n = -127 and infinity for n = 128.
+template <int N>
+GDN_INLINE Pack<N> power_of_two(const Pack<N>& rounded) {
+  return rounded.map([&](Vec v) GDN_INLINE_LAMBDA { return Vec(Bits(v) << 23); });
+}
+
+// Horner's rule, highest power first.
+template <int N, class... Rest>
+GDN_INLINE Pack<N> polynomial(const Pack<N>& x, float highest, Rest... rest) {
+  Pack<N> result = highest;
+  ((result = fma(result, x, rest)), ...);
+  return result;
+}
 
 // exp(x) = 2^n exp(r) with |r| <= ln(2) / 2. Near 0, where a decay's error compounds, the only
 // rounding that counts is the last one.
-GDN_INLINE Vec exp(Vec x) {
-  constexpr float kLog2E = 1.442695041F;
+template <int N>
+GDN_INLINE Pack<N> exp(const Pack<N>& argument) {
   constexpr float kLn2High = 0.693359375F;
   constexpr float kLn2Low = -2.12194440e-4F;
-  // Adding this leaves n plus the exponent's bias in the low bits.
-  constexpr float kRounder = 0x1.8p23F + 127;
-
-  x = at_most(at_least(x, -88.0F), 89.0F);  // 2^n is 0 at one end and infinity at the other
-  const Vec rounded = fma(x, splat(kLog2E), splat(kRounder));
-  const Vec n = rounded - kRounder;
-  const Vec r = fma(n, splat(-kLn2Low), fma(n, splat(-kLn2High), x));
-  Vec series = fma(splat(1.0F / 720), r, splat(1.0F / 120));
-  series = fma(series, r, splat(1.0F / 24));
-  series = fma(series, r, splat(1.0F / 6));
-  series = fma(series, r, splat(0.5F));
-  series = fma(series, r, splat(1));
-  series = fma(series, r, splat(1));
-  return series * Vec(Bits(rounded) << 23);
+  const Pack<N> x = clamp(argument, -88, 89);
+  const Pack<N> rounded = fma(x, kLog2E, kRounder);
+  const Pack<N> n = rounded - kRounder;
+  const Pack<N> r = fma(n, -kLn2Low, fma(n, -kLn2High, x));
+  return polynomial(r, 1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F) *
+         power_of_two(rounded);
 }
 
-// numerator * sigmoid(x)
-GDN_INLINE Vec times_sigmoid(Vec numerator, Vec x) { return numerator / (1.0F + exp(-x)); }
+// 1 + exp(-x). Its error does not compound, so a shorter way will do: 2^n 2^f, with a minimax
+// polynomial for 2^f that is within 1e-7.
+template <int N>
+GDN_INLINE Pack<N> one_over_sigmoid(const Pack<N>& x) {
+  const Pack<N> exponent = clamp(x * -kLog2E, -127, 128);
+  const Pack<N> rounded = exponent + kRounder;
+  const Pack<N> f = exponent - (rounded - kRounder);
+  return fma(polynomial(f, 0.00132647269F, 0.00967151266F, 0.0555073374F, 0.240222421F,
+                        0.693146978F, 1.0F),
+             power_of_two(rounded), 1.0F);
+}
 
 // max(x, 0) + log(1 + y) with y = exp(-|x|), and log(1 + y) = 2 atanh(s) with s = y / (2 + y).
-GDN_INLINE Vec softplus(Vec x) {
-  const Vec y = exp(Vec(Bits(x) | 0x80000000));
-  const Vec s = y / (2.0F + y);
-  const Vec s2 = s * s;
-  Vec series = splat(2.0F / 13);
-  GDN_UNROLL
-  for (int power = 11; power > 0; power -= 2) series = fma(series, s2, splat(2.0F / power));
+template <int N>
+GDN_INLINE Pack<N> softplus(const Pack<N>& x) {
+  const Pack<N> y = exp(x.map([&](Vec v) GDN_INLINE_LAMBDA { return Vec(Bits(v) | 0x80000000); }));
+  const Pack<N> s = y / (y + 2.0F);
+  const Pack<N> series =
+      polynomial(s * s, 2.0F / 13, 2.0F / 11, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2.0F);
   return fma(series, s, at_least(x, 0));
 }
 

@@ -36,42 +36,24 @@ GDN_INLINE void store_block(const Vec (&sums)[Rows][N], float* to, int64_t pitch
   }
 }
 
-// projected = rows S, for each token's k and q.
-template <int N>
-[[gnu::noinline]] void project(const float (*rows)[kPitch], State state, int column,
-                               Buffers& buffers, Prefetcher& prefetcher) {
-  constexpr int kStretch = 32;  // rows of the state between two turns of the prefetcher
-  const int key_dim = buffers.tile.key_dim;
-  for_each_block<kProductRows, 2>(
-      0, 2 * buffers.tile.tokens, [&]<int Rows>(Block<Rows>, int first) {
-        Vec sums[Rows][N] = {};
-        for (int k = 0; k < key_dim; k += kStretch) {
-          const int depth = std::min(kStretch, key_dim - k);
-          prefetcher.advance(Rows * N * depth);
-          accumulate<kPitch, 1>(sums, rows[first] + k, state.row(k) + column, state.pitch, depth);
-        }
-        store_block(sums, buffers.projected[first] + column, kPitch);
-      });
-}
+// What a token takes from the tokens before it. couplings[i] belongs to u(i) for i < count, and
+// couplings[count] to the token itself.
+template <class U>
+struct Earlier {
+  const Coupling* couplings;
+  int count;
+  U u;
+};
 
-// One row of the forward substitution: u and o of the tile's token t.
-// couplings[i] belongs to earlier_u(i) for i < earlier, and couplings[earlier] to the token itself.
-// `decay` is what the projected rows still lack of the decay since the incoming state.
-template <int N, class EarlierU>
-GDN_INLINE void solve(int t, float decay, const Coupling* couplings, int earlier,
-                      const EarlierU& earlier_u, int column, Buffers& buffers) {
-  Tile& tile = buffers.tile;
-  Vec recalled[N];
-  Vec output[N];
-  GDN_UNROLL
-  for (int n = 0; n < N; ++n) {
-    recalled[n] = decay * load(buffers.projected[2 * t] + column + n * kLanes);
-    output[n] = decay * load(buffers.projected[2 * t + 1] + column + n * kLanes);
-  }
-  for (int i = 0; i < earlier; ++i) {
-    const float* u = earlier_u(i) + column;
-    const Vec key = splat(couplings[i].key);
-    const Vec query = splat(couplings[i].query);
+// One row of the forward substitution. It turns what the token's k and q read from the incoming
+// state into its u and o.
+template <int N, class U>
+GDN_INLINE void solve(int t, Vec (&recalled)[N], Vec (&output)[N], const Earlier<U>& earlier,
+                      int column, Tile& tile) {
+  for (int i = 0; i < earlier.count; ++i) {
+    const float* u = earlier.u(i) + column;
+    const Vec key = splat(earlier.couplings[i].key);
+    const Vec query = splat(earlier.couplings[i].query);
     GDN_UNROLL
     for (int n = 0; n < N; ++n) {
       recalled[n] = fma(key, load(u + n * kLanes), recalled[n]);
@@ -79,34 +61,55 @@ GDN_INLINE void solve(int t, float decay, const Coupling* couplings, int earlier
     }
   }
   const Vec beta = splat(tile.beta[t]);
-  const Vec own = splat(couplings[earlier].query);
+  const Vec own = splat(earlier.couplings[earlier.count].query);
+  const float* value = tile.value.row(t) + column;
+  float* result = tile.output.row(t) + column;
   GDN_UNROLL
   for (int n = 0; n < N; ++n) {
-    const int at = column + n * kLanes;
-    const Vec u = beta * (load(tile.value[t] + at) - recalled[n]);
-    store(tile.value[t] + at, u);
-    store(tile.output[t] + at, fma(own, u, output[n]));
+    const Vec u = beta * (load(value + n * kLanes) - recalled[n]);
+    store(tile.u[t] + column + n * kLanes, u);
+    store(result + n * kLanes, fma(own, u, output[n]));
   }
+}
+
+// Multiplies each token's k and q row by the state, and hands the two results to
+// finish(t, recalled, output) in token order, while they are still in registers.
+template <int N, class Finish>
+[[gnu::noinline]] void project(const float (*rows)[kPitch], State state, int column,
+                               Buffers& buffers, const Finish& finish) {
+  constexpr int kStretch = 32;  // rows of the state between two turns of the prefetcher
+  const int key_dim = buffers.tile.key_dim;
+  const auto project_block = [&]<int Rows>(Block<Rows>, int first) GDN_INLINE_LAMBDA {
+    Vec sums[Rows][N] = {};
+    for (int k = 0; k < key_dim; k += kStretch) {
+      const int depth = std::min(kStretch, key_dim - k);
+      buffers.prefetcher.advance(Rows * N * depth);
+      accumulate<kPitch, 1>(sums, rows[first] + k, state.row(k) + column, state.pitch, depth);
+    }
+    GDN_UNROLL
+    for (int r = 0; r < Rows; r += 2) finish((first + r) / 2, sums[r], sums[r + 1]);
+  };
+  for_each_block<kProductRows, 2>(0, 2 * buffers.tile.tokens, project_block);
 }
 
 // to = diag(total_decay) from + carried^T u, over the tile's first `tokens` tokens.
 template <int N>
-[[gnu::noinline]] void update(int tokens, State from, State to, int column, Buffers& buffers,
-                              Prefetcher& prefetcher) {
-  for_each_block<kProductRows, 2>(0, buffers.tile.key_dim, [&]<int Rows>(Block<Rows>, int first) {
-    prefetcher.advance(Rows * N * tokens);
+[[gnu::noinline]] void update(int tokens, State from, State to, int column, Buffers& buffers) {
+  const auto update_block = [&]<int Rows>(Block<Rows>, int first) GDN_INLINE_LAMBDA {
+    buffers.prefetcher.advance(Rows * N * tokens);
     Vec sums[Rows][N];
+    const float* source = from.row(first) + column;
     GDN_UNROLL
-    for (int r = 0; r < Rows; ++r) {
+    for (int r = 0; r < Rows; ++r, source += from.pitch) {
       const Vec decay = splat(buffers.total_decay[first + r]);
       GDN_UNROLL
-      for (int n = 0; n < N; ++n)
-        sums[r][n] = decay * load(from.row(first + r) + column + n * kLanes);
+      for (int n = 0; n < N; ++n) sums[r][n] = decay * load(source + n * kLanes);
     }
-    accumulate<1, kPitch>(sums, buffers.carried[0] + first, buffers.tile.value[0] + column, kPitch,
+    accumulate<1, kPitch>(sums, buffers.carried[0] + first, buffers.tile.u[0] + column, kPitch,
                           tokens);
     store_block(sums, to.row(first) + column, to.pitch);
-  });
+  };
+  for_each_block<kProductRows, 2>(0, buffers.tile.key_dim, update_block);
 }
 
 }  // namespace gdn::cpu::GDN_ISA

@@ -11,11 +11,10 @@ class Recurrent {
   // In passes over the state.
   static constexpr int64_t work(int64_t tokens) { return tokens + 1; }
 
-  Recurrent(const Options& options, Buffers& buffers, Prefetcher& prefetcher)
+  Recurrent(const Options& options, Buffers& buffers)
       : key_major_(options.state_layout == GDN_STATE_LAYOUT_KV),
         buffers_(buffers),
-        tile_(buffers.tile),
-        prefetcher_(prefetcher) {}
+        tile_(buffers.tile) {}
 
   // Takes the state through the tile's tokens [first, end), by way of `work` if there are several.
   void run(int first, int end, State from, State work, State to) const {
@@ -48,22 +47,29 @@ class Recurrent {
     pass.from = pass.to = from;
     pass.key_dim = tile_.key_dim;
     pass.next_probe = probe(first);
-    pass.recalled = buffers_.projected[0];
-    Sweep<N>::template run<false, true>(pass, column, prefetcher_);
+    pass.recalled = buffers_.recalled;
+    Sweep<N>::template run<false, true>(pass, column, buffers_.prefetcher);
 
     for (int t = first; t < end; ++t) {
-      float* u = tile_.value[t];
+      float* u = tile_.u[t];
       for (int i = column; i < column + N * kLanes; i += kLanes) {
-        store(u + i, tile_.beta[t] * (load(u + i) - load(pass.recalled + i)));
+        store(u + i, tile_.beta[t] * (load(tile_.value.row(t) + i) - load(pass.recalled + i)));
       }
       const bool last = t + 1 == end;
-      pass = {pass.to,         last ? to : work, pass.key_dim, tile_.decay[t],
-              tile_.key(t),    tile_.query(t),   probe(t + 1), u,
-              tile_.output[t], pass.recalled};
+      pass = {pass.to,
+              last ? to : work,
+              pass.key_dim,
+              tile_.decay[t],
+              tile_.key(t),
+              tile_.query(t),
+              probe(t + 1),
+              u,
+              tile_.output.row(t),
+              pass.recalled};
       if (last) {
-        Sweep<N>::template run<true, false>(pass, column, prefetcher_);
+        Sweep<N>::template run<true, false>(pass, column, buffers_.prefetcher);
       } else {
-        Sweep<N>::template run<true, true>(pass, column, prefetcher_);
+        Sweep<N>::template run<true, true>(pass, column, buffers_.prefetcher);
       }
     }
   }
@@ -71,7 +77,6 @@ class Recurrent {
   bool key_major_;
   Buffers& buffers_;
   Tile& tile_;
-  Prefetcher& prefetcher_;
 };
 
 }  // namespace gdn::cpu::GDN_ISA

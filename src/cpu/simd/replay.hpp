@@ -24,7 +24,7 @@ void replay_tile(Tile& tile, State from, State to, Prefetcher& prefetcher) {
       for (int t = 0; t < tokens; ++t) {
         const float* decay = tile.decay[t];
         const float* key = tile.key(t);
-        const float* u = tile.value[t];
+        const float* u = tile.u[t];
         GDN_UNROLL
         for (int n = 0; n < N; ++n) {
           const int i = first + n * kLanes;
@@ -41,8 +41,9 @@ void replay_tile(Tile& tile, State from, State to, Prefetcher& prefetcher) {
 
 // Lists `node` and its ancestors, oldest first. `tokens` offers parent(t).
 template <class Tokens>
-std::span<const int16_t> path_to(int64_t node, const Tokens& tokens, DraftBuffers& drafts) {
-  int16_t* const end = drafts.path + GDN_MAX_DRAFTS;
+std::span<const int16_t> path_to(int64_t node, const Tokens& tokens,
+                                 int16_t (&buffer)[GDN_MAX_DRAFTS]) {
+  int16_t* const end = buffer + GDN_MAX_DRAFTS;
   int16_t* first = end;
   for (; node >= 0; node = tokens.parent(node)) *--first = static_cast<int16_t>(node);
   return {first, end};
@@ -52,14 +53,15 @@ std::span<const int16_t> path_to(int64_t node, const Tokens& tokens, DraftBuffer
 // Returns where the result is: in `to`, or still in `from` if the path is empty.
 template <class Tokens>
 State replay(std::span<const int16_t> path, const Tokens& tokens, gdn_state_layout layout,
-             State from, State to, Tile& tile, Prefetcher& prefetcher) {
+             State from, State to, Buffers& buffers) {
+  Tile& tile = buffers.tile;
   for (size_t first = 0; first < path.size(); first += kChunkTokens) {
     tile.tokens = static_cast<int>(std::min<size_t>(kChunkTokens, path.size() - first));
     for (int t = 0; t < tile.tokens; ++t) tokens.fetch(path[first + t], t, tile);
     if (layout == GDN_STATE_LAYOUT_KV) {
-      replay_tile<true>(tile, from, to, prefetcher);
+      replay_tile<true>(tile, from, to, buffers.prefetcher);
     } else {
-      replay_tile<false>(tile, from, to, prefetcher);
+      replay_tile<false>(tile, from, to, buffers.prefetcher);
     }
     from = to;
   }

@@ -10,13 +10,23 @@ namespace gdn::cpu::GDN_ISA {
 constexpr int kPitch = GDN_MAX_HEAD_DIM + 128;
 constexpr int kPaddedTokens = padded(kChunkTokens);
 
+// Rows of whole vectors, in a buffer or in the caller's memory.
+struct Matrix {
+  float* data = nullptr;
+  int64_t pitch = 0;
+
+  [[nodiscard]] float* row(int index) const { return data + index * pitch; }
+};
+
 // A few tokens of one value head in fp32, with every option applied. The algorithms see only this.
 struct alignas(64) Tile {
   float key_query[2 * kChunkTokens][kPitch];  // k and scaled q of each token, in turn
-  float value[kChunkTokens][kPitch];          // v, which the algorithm replaces with u
   float decay[kChunkTokens][kPitch];          // exp(g) by key channel; a scalar gate is repeated
-  float output[kChunkTokens][kPitch];
+  float u[kChunkTokens][kPitch];
+  float output_copy[kChunkTokens][kPitch];
   float beta[kPaddedTokens];
+  Matrix value;   // the caller's rows, or a copy in `u`
+  Matrix output;  // the caller's rows, or `output_copy`
   int tokens;
   int key_dim;  // this and `columns` are padded to whole vectors
   int columns;
@@ -34,20 +44,22 @@ constexpr int kChunkPairs = kChunkTokens * (kChunkTokens + 1) / 2;
 
 struct alignas(64) Buffers {
   Tile tile;
-  float decayed[2 * kChunkTokens][kPitch];    // key_query times the decay since the incoming state
-  float projected[2 * kChunkTokens][kPitch];  // those rows times the incoming state
-  float carried[kChunkTokens][kPitch];        // each k times the decay up to a later token
+  float decayed[2 * kChunkTokens][kPitch];  // key_query times the decay since the incoming state
+
+  float carried[kChunkTokens][kPitch];  // each k times the decay up to a later token
   float total_decay[kPitch];
+  float recalled[kPitch];
   float staging[std::max(kLanes, kChunkTokens + GDN_MAX_CONV_WIDTH)][kPitch];
   float history[GDN_MAX_CONV_WIDTH][kPitch];
   Vec partial_products[padded(2 * kChunkPairs)];
   Coupling products[padded(2 * kChunkPairs) / 2];  // before any scalar decay; shared by a group
   Coupling couplings[kChunkPairs];
+  Prefetcher prefetcher;
 };
 
 struct DraftBuffers {
   TreeOrder order;
-  int16_t path[GDN_MAX_DRAFTS];
+  int16_t paths[kChunkTokens][GDN_MAX_DRAFTS];
   Coupling couplings[kChunkTokens][GDN_MAX_DRAFTS];
 };
 

@@ -7,13 +7,8 @@
 
 namespace gdn::cpu::GDN_ISA {
 
-// A task's columns of one head's state, as rows of whole vectors.
-struct State {
-  float* data = nullptr;
-  int64_t pitch = 0;
-
-  [[nodiscard]] float* row(int index) const { return data + index * pitch; }
-};
+// A task's columns of one head's state.
+using State = Matrix;
 
 // The same part of a state in the caller's memory.
 struct Slot {
@@ -30,7 +25,7 @@ struct Slot {
 };
 
 // to[j][i] = from[i][j], for kLanes values of i or of j and all of the other.
-inline void transpose_strip(State from, int from_step, State to, int to_step, int blocks) {
+inline void transpose_strip(Matrix from, int from_step, Matrix to, int to_step, int blocks) {
   for (int block = 0; block < blocks; ++block) {
     Vec rows[kLanes];
     GDN_UNROLL
@@ -48,7 +43,8 @@ class States {
       : task_(task),
         key_dim_(options.key_dim),
         key_major_(layout == GDN_STATE_LAYOUT_KV),
-        staging_{buffers.staging[0], kPitch} {}
+        staging_{buffers.staging[0], kPitch},
+        prefetcher_(buffers.prefetcher) {}
 
   [[nodiscard]] State in_scratch(float* memory) const {
     return {memory, state_pitch(key_major_ ? task_.columns : key_dim_)};
@@ -100,7 +96,8 @@ class States {
     }
     const Slot source = from.transposed();
     for (int first = 0; first < source.rows; first += kLanes) {
-      State strip = staging_;
+      prefetcher_.nudge();
+      Matrix strip = staging_;
       if (source.is_direct()) {
         strip = {source.state().row(first), source.row_step};
       } else {
@@ -121,7 +118,7 @@ class States {
     }
     const Slot target = to.transposed();
     for (int first = 0; first < target.rows; first += kLanes) {
-      const State strip =
+      const Matrix strip =
           target.is_direct() ? State{target.state().row(first), target.row_step} : staging_;
       transpose_strip({from.data + first, from.pitch}, kLanes * from.pitch, strip, kLanes,
                       padded(to.rows) / kLanes);
@@ -134,7 +131,8 @@ class States {
   const Task& task_;
   int key_dim_;
   bool key_major_;
-  State staging_;
+  Matrix staging_;
+  Prefetcher& prefetcher_;
 };
 
 }  // namespace gdn::cpu::GDN_ISA

@@ -38,12 +38,13 @@ class TaskIo {
     for (int m = 0; m < task_.members; ++m) body(channels(kValue, m), scratch_.taps(kValue, m));
   }
 
-  void load_weights() const {
-    if (options_.conv_width == 0 || task_.sequence.length == 0) return;
-    load_taps(channels(kQuery), scratch_.taps(kQuery, 0));
-    load_taps(channels(kKey), scratch_.taps(kKey, 0));
-    for (int m = 0; m < task_.members; ++m)
-      load_taps(channels(kValue, m), scratch_.taps(kValue, m));
+  void load_weights(int member) const {
+    if (options_.conv_width == 0) return;
+    if (member == 0) {
+      load_taps(channels(kQuery), scratch_.taps(kQuery, 0), buffers_);
+      load_taps(channels(kKey), scratch_.taps(kKey, 0), buffers_);
+    }
+    load_taps(channels(kValue, member), scratch_.taps(kValue, member), buffers_);
   }
 
   // Starts a tile with what the group shares.
@@ -71,39 +72,62 @@ class TaskIo {
   }
 
   void load_values(int member, int64_t first) const {
-    load_channels(channels(kValue, member), scratch_.taps(kValue, member), first, tile_.tokens,
-                  tile_.value[0], kPitch, buffers_);
-    load_betas(problem_, task_.sequence, head(member), first, tile_);
-    load_decays(problem_, task_.sequence, head(member), first, buffers_);
+    const Channels columns = channels(kValue, member);
+    tile_.value = options_.conv_width == 0 ? rows_of(problem_.v, columns, first) : Matrix{};
+    if (tile_.value.data == nullptr) {
+      tile_.value = {tile_.u[0], kPitch};
+      load_channels(columns, scratch_.taps(kValue, member), first, tile_.tokens, tile_.u[0], kPitch,
+                    buffers_);
+    }
+    tile_.output =
+        problem_.o && !options_.gated_norm ? rows_of(problem_.o, columns, first) : Matrix{};
+    if (tile_.output.data == nullptr) tile_.output = {tile_.output_copy[0], kPitch};
+
+    buffers_.prefetcher.nudge();
+    load_betas(problem_, task_.sequence, columns.head, first, tile_);
+    load_decays(problem_, task_.sequence, columns.head, first, buffers_);
+    buffers_.prefetcher.nudge();
   }
 
   void store_outputs(int member, int64_t first) const {
     if (problem_.operation == Operation::kVerify) write_journal(member, first);
-    if (!problem_.o) return;
+    if (!problem_.o || tile_.output.data != tile_.output_copy[0]) return;
     const Channels columns = channels(kValue, member);
-    if (options_.gated_norm) normalize(columns, first);
+    if (options_.gated_norm) {
+      const Matrix direct = rows_of(problem_.o, columns, first);
+      normalize(columns, first, direct.data != nullptr ? direct : tile_.output);
+      if (direct.data != nullptr) return;
+    }
     store_rows(columns.at_token(problem_.o, first), tile_.tokens, problem_.o.row_stride,
-               tile_.output[0], kPitch);
+               tile_.output_copy[0], kPitch);
   }
 
  private:
-  void normalize(const Channels& columns, int64_t first) const {
+  // The caller's own rows, or null if vector loops cannot work on them.
+  static Matrix rows_of(const Tensor& tensor, const Channels& columns, int64_t first) {
+    const Row row = columns.at_token(tensor, first);
+    return {row.is_direct() ? reinterpret_cast<float*>(row.data) : nullptr, tensor.row_stride};
+  }
+
+  void normalize(const Channels& columns, int64_t first, Matrix to) const {
     const int dim = options_.value_dim;
     const bool silu = options_.norm_activation == GDN_ACTIVATION_SILU;
     float factors[kChunkTokens];
     for (int t = 0; t < tile_.tokens; ++t) {
-      const float mean_square = sum_of_squares(tile_.output[t], dim) / static_cast<float>(dim);
+      const float mean_square = sum_of_squares(tile_.output_copy[t], dim) / static_cast<float>(dim);
       factors[t] = 1 / std::sqrt(mean_square + static_cast<float>(options_.norm_eps));
     }
     const float* weight = read_row(columns.of(problem_.norm_weight, 0), buffers_.staging[0]);
+    const Row first_z = columns.at_token(problem_.z, first);
     for (int t = 0; t < tile_.tokens; ++t) {
-      const float* z = read_row(columns.at_token(problem_.z, first + t), buffers_.staging[1]);
-      float* output = tile_.output[t];
-      for (int i = 0; i < dim; i += kLanes) {
-        const Vec normed = load(output + i) * factors[t] * load(weight + i);
-        const Vec gate = load(z + i);
-        store(output + i, times_sigmoid(silu ? normed * gate : normed, gate));
-      }
+      const float* z = read_row(first_z.shifted(t * problem_.z.row_stride), buffers_.staging[1]);
+      for_each_span<kMathVectors>(dim, [&]<int N>(Block<N>, int column) GDN_INLINE_LAMBDA {
+        const Pack<N> gate = Pack<N>::load(z + column);
+        const Pack<N> divisor = one_over_sigmoid(gate);
+        const Pack<N> normed = Pack<N>::load(tile_.output_copy[t] + column) * factors[t] *
+                               Pack<N>::load(weight + column);
+        ((silu ? normed * gate : normed) / divisor).store(to.row(t) + column);
+      });
     }
   }
 
@@ -114,7 +138,7 @@ class TaskIo {
       store_rows(dense_row(to, count), tile_.tokens, dim, from, pitch);
     };
     write(journal.update(head(member), token) + task_.first_column, task_.columns,
-          options_.value_dim, tile_.value[0], kPitch);
+          options_.value_dim, tile_.u[0], kPitch);
     if (task_.first_column == 0) {
       const int dim = options_.gate_dim();
       write(journal.decay(head(member), token), dim, dim, tile_.decay[0], kPitch);

@@ -1,8 +1,8 @@
 // Takes one value head through a draft tree, by either algorithm.
 #pragma once
 
+#include "cpu/simd/chunk.hpp"
 #include "cpu/simd/job.hpp"
-#include "cpu/simd/products.hpp"
 #include "cpu/simd/replay.hpp"
 
 namespace gdn::cpu::GDN_ISA {
@@ -22,9 +22,10 @@ class ChunkedTree {
 
   void run() const {
     const Sequence& sequence = job_.task.sequence;
+    job_.begin_step(member_, 0, sequence.length);
     const State incoming = states_.incoming(problem_.state_in, job_.io.head(member_),
                                             states_.in_scratch(job_.scratch.state(0)));
-    job_.fetch_during(2 * sequence.length, member_ + 1, 0);
+
     for (int first = 0; first < sequence.length; first += kChunkTokens) run_tile(first, incoming);
 
     for (size_t i = 0; i < job_.snapshots.size(); ++i) {
@@ -40,7 +41,7 @@ class ChunkedTree {
   void fetch(int node, int t, Tile& tile) const {
     copy_row(tile.key(t), key(node), tile.key_dim);
     copy_row(tile.decay[t], decay(node), tile.key_dim);
-    copy_row(tile.value[t], u(node), tile.columns);
+    copy_row(tile.u[t], u(node), tile.columns);
   }
 
  private:
@@ -53,23 +54,25 @@ class ChunkedTree {
   void run_tile(int first, State incoming) const {
     job_.io.load_keys(first, job_.tokens_from(first));
     job_.io.load_values(member_, first);
+    std::span<const int16_t> paths[kChunkTokens];
     for (int t = 0; t < tile_.tokens; ++t) {
       copy_row(key(first + t), tile_.key(t), tile_.key_dim);
       copy_row(decay(first + t), tile_.decay[t], tile_.key_dim);
-      couple(t, path_to(first + t, *this, drafts_));
+      paths[t] = path_to(first + t, *this, drafts_.paths[t]);
+      couple(t, paths[t]);
     }
+    if (first == 0) job_.begin_arithmetic(Chunk::work(job_.task.sequence.length, false));
     for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
-      project<N>(buffers_.decayed, incoming, column, buffers_, job_.prefetcher);
+      const auto finish = [&](int t, Vec(&recalled)[N], Vec(&output)[N]) GDN_INLINE_LAMBDA {
+        const auto ancestor_u = [&](int i) { return u(paths[t][i]); };
+        const int ancestors = static_cast<int>(paths[t].size()) - 1;
+        solve(t, recalled, output,
+              Earlier<decltype(ancestor_u)>{drafts_.couplings[t], ancestors, ancestor_u}, column,
+              tile_);
+        copy_row(u(first + t) + column, tile_.u[t] + column, N * kLanes);
+      };
+      project<N>(buffers_.decayed, incoming, column, buffers_, finish);
     });
-    for (int t = 0; t < tile_.tokens; ++t) {
-      const std::span<const int16_t> path = path_to(first + t, *this, drafts_);
-      const auto ancestor_u = [&](int i) { return u(path[i]); };
-      for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
-        solve<N>(t, 1, drafts_.couplings[t], static_cast<int>(path.size()) - 1, ancestor_u, column,
-                 buffers_);
-      });
-      copy_row(u(first + t), tile_.value[t], tile_.columns);
-    }
     job_.io.store_outputs(member_, first);
   }
 
@@ -104,8 +107,8 @@ class ChunkedTree {
     const State target =
         states_.target(tensor, slot, head, states_.in_scratch(job_.scratch.spare_state()));
     states_.save(tensor, slot, head,
-                 replay(path_to(node, *this, drafts_), *this, GDN_STATE_LAYOUT_KV, incoming, target,
-                        tile_, job_.prefetcher));
+                 replay(path_to(node, *this, drafts_.paths[0]), *this, GDN_STATE_LAYOUT_KV,
+                        incoming, target, buffers_));
   }
 
   const Job& job_;
@@ -123,14 +126,15 @@ inline void run_recurrent_tree(const Job& job, int member) {
   const Sequence& sequence = job.task.sequence;
   const int head = job.io.head(member);
   const States states = job.states(problem.options.state_layout);
-  const Recurrent recurrent(problem.options, job.buffers(), job.prefetcher);
+  const Recurrent recurrent(problem.options, job.buffers());
   const State last = states.in_scratch(job.scratch.spare_state());
   TreeOrder& order = job.scratch.drafts().order;
   if (member == 0) order.build(problem, sequence);
 
+  job.begin_step(member, 0, sequence.length);
   State levels[TreeOrder::kLevels];
   levels[0] = states.incoming(problem.state_in, head, states.in_scratch(job.scratch.level(0)));
-  job.fetch_during(Recurrent::work(1) * sequence.length, member + 1, 0);
+  job.begin_arithmetic(Recurrent::work(1) * sequence.length);
   for (const TreeOrder::Visit& visit : std::span(order.visits, sequence.length)) {
     // The last token is a leaf. Its state is set aside, as other roots may yet read the slot.
     const bool is_last = visit.node == sequence.length - 1;
