@@ -12,7 +12,7 @@ TEST_PACKAGES = $(BUILD_PACKAGES) libgtest-dev libsimde-dev
 export CMAKE_GENERATOR ?= Ninja
 CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DGDNKIT_TOOLS=ON $(CMAKE_FLAGS)
 
-.PHONY: build run test configure-tests lint clean
+.PHONY: build run test configure-tests lint clean test-python bench
 
 build:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -32,6 +32,16 @@ test: configure-tests
 
 lint: configure-tests
 	scripts/lint $(BUILD) $(JOBS)
+
+test-python: build
+	scripts/install-python $(BUILD)
+	GDNKIT_COMMAND=$(BUILD)/bin/gdnkit .venv/bin/python -m pytest
+
+# ARGS="--quick" or ARGS="--filter REGEX" measures less, and leaves docs/ alone.
+bench:
+	scripts/install-python $(BUILD)
+	scripts/install-native-ggml $(BUILD)/native-ggml $(JOBS)
+	.venv/bin/python -m bench --ggml $(BUILD)/native-ggml/bin $(ARGS)
 
 clean:
 	rm -rf $(BUILD)

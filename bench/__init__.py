@@ -1,0 +1,1 @@
+"""gdnkit beside other implementations. Run it with `make bench`."""

@@ -1,0 +1,102 @@
+"""Runs gdnkit beside its peers, and writes benchmarks.md and benchmarks.svg."""
+
+import argparse
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import torch
+import transformers
+from tqdm import tqdm
+
+from bench import package, report
+from bench.cells import Cell, grid
+from bench.measure import Mismatch, measure
+from bench.peers import Peer, ggml, ort, pytorch
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="a few cells and a small model")
+    parser.add_argument(
+        "--filter",
+        default="",
+        metavar="REGEX",
+        help='only what it matches: cells such as "qwen3-next 1x512 hot threads=1", '
+        '"overhead" and "whole-model"',
+    )
+    parser.add_argument("--ggml", type=Path, metavar="DIR", help="where libggml-cpu.so lies")
+    parser.add_argument(
+        "--output", type=Path, metavar="DIR", help="default: docs for a full run, else build"
+    )
+    args = parser.parse_args()
+    try:
+        wanted = re.compile(args.filter).search
+    except re.error as error:
+        parser.error(f"--filter: {error}")
+    args.cells = [cell for cell in grid(args.quick) if wanted(str(cell))]
+    args.overhead, args.whole_model = wanted("overhead"), wanted("whole-model")
+    if not (args.cells or args.overhead or args.whole_model):
+        parser.error(f"--filter: {args.filter!r} matches nothing")
+    if args.ggml and not (args.ggml / "libggml-cpu.so").exists():
+        parser.error(f"--ggml: found no libggml-cpu.so in {args.ggml}")
+    args.output = args.output or Path("build" if args.quick or args.filter else "docs")
+    return args
+
+
+def find_peers(ggml_folder: Path | None) -> list[Peer]:
+    peers = [pytorch.gdnkit_peer("cpu"), ort.linear_attention_peer(), ort.gated_delta_net_peer()]
+    if ggml_folder:
+        peers.append(ggml.ggml_peer(ggml_folder))
+    peers.append(pytorch.transformers_peer())
+    if torch.cuda.is_available():
+        peers += [pytorch.gdnkit_peer("cuda"), pytorch.fla_peer()]
+    return peers
+
+
+def measure_cells(cells: list[Cell], peers: list[Peer], rounds: int) -> report.Timings:
+    timings = {}
+    for cell in tqdm(cells, unit="cell", leave=False, disable=None):
+        timings[cell] = measure(cell, peers, rounds)
+        progress = f"[{len(timings)}/{len(cells)}] {cell}: lead {report.lead(timings[cell]):.2f}"
+        tqdm.write(progress, file=sys.stderr)
+    return timings
+
+
+def measure_model(quick: bool) -> str:
+    torch.set_num_threads(2)
+    model, length, speeds = package.seeded_model(quick), 512, {}
+    for dtype in "float32", "bfloat16":
+        print(f"whole model, {dtype}", file=sys.stderr)
+        speeds[dtype] = package.whole_model(model.to(getattr(torch, dtype)), length, rounds=3)
+    about = (
+        f"{model.config.num_hidden_layers} layers shaped like those of Qwen3.5-0.8B, a vocabulary "
+        f"of {model.config.vocab_size}, seeded weights, a prompt of {length} tokens, 2 threads."
+    )
+    return report.model_table(about, speeds)
+
+
+def main() -> None:
+    args = parse_arguments()
+    args.output.mkdir(parents=True, exist_ok=True)
+    transformers.logging.set_verbosity_error()
+    peers = find_peers(args.ggml)
+    flags = ["--quick"] * args.quick + (["--filter", args.filter] if args.filter else [])
+    text = report.introduction(peers, "make bench" + f' ARGS="{shlex.join(flags)}"' * bool(flags))
+    try:
+        timings = measure_cells(args.cells, peers, rounds=3 if args.quick else 5)
+        package_tables = report.overhead_table(package.call_overhead()) if args.overhead else ""
+        package_tables += measure_model(args.quick) if args.whole_model else ""
+    except Mismatch as error:
+        sys.exit(f"bench: {error}")
+    if report.plot(timings, args.output / "benchmarks.svg"):
+        text += "\n![Time per token against the length of the call](benchmarks.svg)\n"
+    text += (report.peer_tables(timings) if timings else "") + package_tables
+    (args.output / "benchmarks.md").write_text(text)
+    print(text)
+    print(f"written to {args.output / 'benchmarks.md'}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""Times one cell: every peer is checked against gdnkit, then they take turns."""
+
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from bench.cells import Cell, make_work
+from bench.peers import Peer
+
+_TURN_SECONDS = 0.015
+_LONG_SECONDS = 1.0  # a call that takes this long is timed once
+
+
+class Mismatch(Exception):
+    """A peer's results are not gdnkit's, so comparing their speeds would mean nothing."""
+
+
+def measure(cell: Cell, peers: Sequence[Peer], rounds: int) -> dict[str, float]:
+    """Median seconds a call, by peer. The first of `peers` is the one the others must equal."""
+    work = make_work(cell)
+    tolerance = 1e-4 if cell.device == "cpu" else 2e-2
+    expected: tuple[Tensor, ...] = ()
+    calls, samples = {}, {}
+    for peer in peers:
+        if peer.device != cell.device or not peer.supports(cell.model):
+            continue
+        job = peer.job(work, cell.threads)
+        steps = itertools.cycle(job.steps)
+        settle()
+        first = _turn(steps, 0, cell.device)
+        expected = expected or tuple(x.float().clone() for x in job.results())
+        for name, found, wanted in zip(("o", "state"), job.results(), expected, strict=True):
+            error = float(torch.dist(found.float(), wanted) / wanted.norm())
+            if not error <= tolerance:
+                raise Mismatch(f"{cell}: {name} of {peer.name} is off by {error:.1e}")
+        is_long = first > _LONG_SECONDS and cell.device == "cpu"  # a GPU's first call compiles
+        samples[peer.name] = [first] if is_long else []
+        if not is_long:
+            calls[peer.name] = steps, first < 2 * _TURN_SECONDS
+
+    for _, (name, (steps, is_short)) in itertools.product(range(rounds), calls.items()):
+        settle()
+        if is_short:
+            _turn(steps, _TURN_SECONDS / 5, cell.device)  # wakes threads and warms caches
+        samples[name].append(_turn(steps, _TURN_SECONDS, cell.device))
+    return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def settle() -> None:
+    """Waits until the previous peer's idle threads have stopped spinning."""
+    for _ in range(50):
+        used = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - used < 0.001:
+            return
+
+
+def _turn(steps: Iterator[Callable[[], object]], seconds: float, device: str) -> float:
+    """Mean seconds a call, over at least one call and at least `seconds`."""
+    count, start = 0, time.perf_counter()
+    while count == 0 or time.perf_counter() - start < seconds:
+        next(steps)()
+        count += 1
+    if device != "cpu":
+        torch.cuda.synchronize()
+    return (time.perf_counter() - start) / count

@@ -1,0 +1,45 @@
+"""The implementations that are compared. Each leaves the new states where it found the old."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from bench.cells import Model, Work
+
+
+class Job(NamedTuple):
+    """A cell's work, set up for one peer."""
+
+    steps: Sequence[Callable[[], object]]  # the timed call, once for each copy of the states
+    results: Callable[[], tuple[Tensor, Tensor]]  # o and the states, after steps[0] has run once
+
+
+class Peer(NamedTuple):
+    name: str
+    version: str
+    prepare: Callable[[Work, int], Job]  # takes the number of threads
+    packs: bool = True  # takes sequences of different lengths in one call
+    supports: Callable[[Model], bool] = lambda model: True
+    device: str = "cpu"
+
+    def job(self, work: Work, threads: int) -> Job:
+        runs = [work] if self.packs else list(work.runs())
+        jobs = [self.prepare(run, threads) for run in runs]
+        return jobs[0] if len(jobs) == 1 else _one_after_another(jobs)
+
+
+def copies_of(state: Tensor, count: int) -> tuple[Tensor, ...]:
+    return state.repeat(count, 1, 1, 1).contiguous().chunk(count)
+
+
+def _one_after_another(jobs: list[Job]) -> Job:
+    def step(copy: int) -> Callable[[], object]:
+        return lambda: [job.steps[copy]() for job in jobs]
+
+    def results() -> tuple[Tensor, Tensor]:
+        outputs, states = zip(*(job.results() for job in jobs), strict=True)
+        return torch.cat(outputs), torch.cat(states)
+
+    return Job([step(copy) for copy in range(len(jobs[0].steps))], results)

@@ -1,0 +1,115 @@
+"""The Markdown tables and the plot."""
+
+import platform
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from bench.cells import DEFAULT_MODEL, Cell
+from bench.package import ModelSpeed
+from bench.peers import Peer
+
+Timings = dict[Cell, dict[str, float]]  # seconds a call, by peer
+
+
+def introduction(peers: Sequence[Peer], command: str) -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
+    versions = ", ".join(dict.fromkeys(f"{peer.name} {peer.version}" for peer in peers))
+    return (
+        f"# Benchmarks\n\nWritten by `{command}` on {name[1] if name else platform.machine()}.\n"
+        f"Versions: {versions}.\n"
+    )
+
+
+def peer_tables(timings: Timings) -> str:
+    text = f"""
+## Beside other implementations
+
+Microseconds per token and value head; the lowest of each row is bold, and *lead* is the best
+peer's time over gdnkit's. Every implementation is called from Python on the same inputs (fp32 on
+the CPU, bf16 on a GPU) and leaves the new states where the old ones were. Results are checked
+equal, then the implementations take turns and the median turn counts; a call of over a second is
+timed once. A batch is sequences x tokens. Cold states rotate through four times the last-level
+cache. Peers without packed batches get one call for each length. ggml has no heads of 96 x 192.
+
+A peer is faster in {sum(lead(times) < 1 for times in timings.values())} of {len(timings)} cells.
+"""
+    for title, cells in _groups(timings).items():
+        names = list(dict.fromkeys(name for cell in cells for name in timings[cell]))
+        rows = (_row(cell, timings[cell], names) for cell in cells)
+        text += f"\n### {title}\n\n" + _table(["model", "batch", "states", *names, "lead"], rows)
+    return text
+
+
+def lead(times: dict[str, float]) -> float:
+    return min(seconds for name, seconds in times.items() if name != "gdnkit") / times["gdnkit"]
+
+
+def overhead_table(overhead: dict[str, float]) -> str:
+    rows = ([name, f"{seconds * 1e6:.1f}"] for name, seconds in overhead.items())
+    return (
+        "\n## Cost of a call from Python\n\n"
+        "One token of one head of 4, with a state, allocating the results.\n\n"
+    ) + _table(["call", "microseconds"], rows)
+
+
+def model_table(about: str, speeds: dict[str, dict[str, ModelSpeed]]) -> str:
+    rows = (
+        [dtype, name, f"{speed.prefill:.0f}", f"{speed.decode:.1f}"]
+        for dtype, variants in speeds.items()
+        for name, speed in variants.items()
+    )
+    header = ["weights", "code", "prefill, tokens/s", "decode, tokens/s"]
+    return f"\n## A whole model\n\n{about}\n\n" + _table(header, rows)
+
+
+def plot(timings: Timings, path: Path) -> bool:
+    """Draws time against length for one hot sequence of the default model, if that was measured."""
+    panels = _groups(
+        cell
+        for cell in timings
+        if cell.model == DEFAULT_MODEL and len(cell.lengths) == 1 and not cell.cold
+    )
+    if not panels:
+        return False
+    figure = Figure(figsize=(5 * len(panels), 4), layout="constrained")
+    row = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, (title, cells) in zip(row, panels.items(), strict=True):
+        for name in timings[cells[0]]:
+            times = [timings[cell][name] / cell.token_heads * 1e6 for cell in cells]
+            width = 2.5 if name == "gdnkit" else 1.2
+            axes.loglog([cell.lengths[0] for cell in cells], times, ".-", label=name, lw=width)
+        axes.set(title=title, xlabel="tokens in the call")
+        axes.grid(alpha=0.3)
+        for axis in axes.xaxis, axes.yaxis:
+            axis.set_major_formatter("{x:g}")
+    row[0].set_ylabel("microseconds per token and value head")
+    row[0].legend()
+    figure.suptitle(f"One sequence, {DEFAULT_MODEL.key_heads}/{DEFAULT_MODEL.value_heads} heads")
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "gdnkit"}):
+        figure.savefig(path, metadata={"Date": None})
+    return True
+
+
+def _groups(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
+    groups: dict[str, list[Cell]] = {}
+    for cell in cells:
+        threads = "1 thread" if cell.threads == 1 else f"{cell.threads} threads"
+        groups.setdefault(threads if cell.device == "cpu" else "GPU", []).append(cell)
+    return groups
+
+
+def _row(cell: Cell, times: dict[str, float], names: list[str]) -> list[str]:
+    figures = {name: f"{seconds / cell.token_heads * 1e6:.3g}" for name, seconds in times.items()}
+    best = min(times, key=times.__getitem__)
+    figures[best] = f"**{figures[best]}**"
+    labels = [cell.model.name, cell.batch, "cold" if cell.cold else "hot"]
+    return [*labels, *(figures.get(name, "") for name in names), f"{lead(times):.2f}"]
+
+
+def _table(header: list[str], rows: Iterable[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])

@@ -1,0 +1,32 @@
+"""Gated DeltaNet and KDA kernels for NumPy, PyTorch and transformers.
+
+Importing gdnkit does not import PyTorch.
+"""
+
+from gdnkit import _native, distributed
+from gdnkit._accelerate import Acceleration, accelerate
+from gdnkit._dropin import (
+    chunk_gated_delta_rule,
+    chunk_kda,
+    fused_recurrent_gated_delta_rule,
+    fused_recurrent_kda,
+)
+from gdnkit._operands import Pool
+from gdnkit._plan import Draft, Kernel, Plan, kernels
+
+__version__ = _native.version()
+
+__all__ = [
+    "Acceleration",
+    "Draft",
+    "Kernel",
+    "Plan",
+    "Pool",
+    "accelerate",
+    "chunk_gated_delta_rule",
+    "chunk_kda",
+    "distributed",
+    "fused_recurrent_gated_delta_rule",
+    "fused_recurrent_kda",
+    "kernels",
+]

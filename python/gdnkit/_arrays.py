@@ -1,0 +1,82 @@
+"""Makes NumPy arrays or PyTorch tensors, whichever the caller uses."""
+
+import math
+import operator
+import sys
+from collections.abc import Iterable
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+
+class Array(Protocol):
+    """A NumPy array or a PyTorch tensor."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> Any: ...
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+
+ArrayT = TypeVar("ArrayT", bound=Array)
+
+_CACHE_LINE = 64
+
+
+def shape_of(name: str, value: Any) -> tuple[int, ...]:
+    """The shape of an argument that has to be an array."""
+    if isinstance(value, np.ndarray):
+        return value.shape
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        raise TypeError(
+            f"{name}: found {type(value).__name__}, expected a NumPy array or a PyTorch tensor"
+        )
+    shape: tuple[int, ...] = value.shape
+    return shape
+
+
+def device_of(array: Any) -> str:
+    return "cpu" if isinstance(array, np.ndarray) or array.is_cpu else str(array.device)
+
+
+def empty(like: Any, shape: tuple[int, ...], dtype: Any = None) -> Any:
+    """A dense array of the kind and on the device of `like`. `dtype` is a type or its name."""
+    if isinstance(like, np.ndarray):
+        return _aligned_empty(shape, like.dtype if dtype is None else np.dtype(dtype))
+    if dtype is None:
+        return like.new_empty(shape)
+    if isinstance(dtype, str):
+        dtype = getattr(sys.modules["torch"], dtype)
+    return like.new_empty(shape, dtype=dtype)
+
+
+def full(like: Any, shape: tuple[int, ...], value: float, dtype: Any = "float32") -> Any:
+    array = empty(like, shape, dtype)
+    array[...] = value
+    return array
+
+
+def constant(like: Any, shape: tuple[int, ...], value: float) -> Any:
+    """One fp32 number, broadcast to `shape`."""
+    one = full(like, (1,), value)
+    return np.broadcast_to(one, shape) if isinstance(one, np.ndarray) else one.expand(shape)
+
+
+def indices(device: str, values: Iterable[int]) -> Any:
+    array = np.array([operator.index(value) for value in values], dtype=np.int64)
+    if device == "cpu":
+        return array
+    import torch
+
+    return torch.from_numpy(array).to(device)
+
+
+def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """NumPy aligns to 16 bytes, which makes wide vectors straddle cache lines."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < 1 << 16:  # aligning would cost more than it saves
+        return np.empty(shape, dtype)
+    buffer = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _CACHE_LINE)

@@ -1,0 +1,50 @@
+"""The drop-in functions as one custom operator, which torch.compile keeps in its graph."""
+
+import warnings
+from typing import Any
+
+import torch
+
+from gdnkit._rule import Inputs, Options, Outputs, allocate, compute, state_shape
+
+_SCHEMA = (
+    "(Tensor?[] inputs, bool per_channel_gate, str gate, float gate_bound, str beta_form, "
+    "bool qk_l2norm, float? scale, str state_layout, str precision, str? kernel, "
+    "bool typed_like_q, bool final_state, int chunk_size) -> Tensor[]"
+)
+
+
+def _regroup(inputs: list[Any], *rest: Any) -> tuple[Inputs, Options, Outputs]:
+    count = len(Options._fields)
+    return Inputs(*inputs), Options(*rest[:count]), Outputs(*rest[count:])
+
+
+@torch.library.custom_op("gdnkit::delta_rule", mutates_args=(), schema=_SCHEMA)
+def _operator(*arguments: Any) -> list[Any]:
+    return compute(*_regroup(*arguments))
+
+
+@_operator.register_fake
+def _shapes(*arguments: Any) -> list[Any]:
+    inputs, options, outputs = _regroup(*arguments)
+    results = allocate(inputs, options, outputs)
+    if outputs.chunk_size:
+        batch, length = inputs.k.shape[:2]
+        chunks = (length + outputs.chunk_size - 1) // outputs.chunk_size
+        if inputs.cu_seqlens is not None:
+            chunks = torch.library.get_ctx().new_dynamic_size()
+        results.append(inputs.k.new_empty(batch, chunks, *state_shape(inputs, options)[1:]))
+    return results
+
+
+def traced(inputs: Inputs, options: Options, outputs: Outputs) -> list[Any]:
+    for name, tensor in zip(Inputs._fields, inputs, strict=True):
+        if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
+            raise ValueError(f"{name}: requires a gradient, and gdnkit has no backward pass")
+    results: list[Any] = torch.ops.gdnkit.delta_rule(list(inputs), *options, *outputs)
+    return results
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def warn_while_tracing(message: str, category: type[Warning]) -> None:
+    warnings.warn(message, category, stacklevel=1)

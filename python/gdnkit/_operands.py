@@ -1,0 +1,82 @@
+"""The keyword operands of a call, and how they map to the library's fields."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypedDict
+
+from gdnkit._arrays import Array, ArrayT, indices
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Generic[ArrayT]):
+    """Slots that each hold one sequence's state and, for a layer, its convolution's history.
+
+    `state` is [S, Hv, K, V], or [S, Hv, V, K] with the "vk" layout. `history` is [S, C, W - 1] over
+    the C fused q|k|v channels, oldest input first, or a tuple of three [S, H, D, W - 1].
+    """
+
+    state: ArrayT
+    history: ArrayT | tuple[ArrayT, ArrayT, ArrayT] | None = None
+
+
+Indices: TypeAlias = Array | Sequence[int]
+States: TypeAlias = Pool[Any] | Array
+Channels: TypeAlias = Array | tuple[Array, Array, Array]
+
+
+class Operands(TypedDict, total=False):
+    """What `Plan.run`, `Plan.verify` and `Plan.convolve` take by keyword. None means absent."""
+
+    A_log: Array | None  # [Hv]
+    dt_bias: Array | None  # [Hv], or [Hv, K] with per_channel_gate
+    cu_seqlens: Indices | None  # [N + 1]
+    pool: States | None  # both state_in and state_out
+    state_in: States | None
+    state_out: States | None
+    slots: Indices | None  # both read_slots and write_slots
+    read_slots: Indices | None  # [N]; -1 starts from zeros
+    write_slots: Indices | None  # [N]; -1 writes nothing
+    snapshots: States | None
+    snapshot_at: Indices | None  # [M] positions among all the call's tokens
+    snapshot_slots: Indices | None  # [M]; -1 skips one
+    parent_ids: Indices | None  # [T]
+    conv_weight: Channels | None  # [C, W], or three [H, D, W]
+    conv_bias: Channels | None  # [C], or three [H, D]
+    z: Array | None  # shaped like v
+    norm_weight: Array | None  # [V] or [Hv, V]
+    status_word: Array | None  # on a GPU: one int32 that collects the bits of bad indices
+
+
+_SHORTHANDS = {"pool": ("state_in", "state_out"), "slots": ("read_slots", "write_slots")}
+_HISTORY_OF = {
+    "state_in": "history_in",
+    "state_out": "history_out",
+    "snapshots": "history_snapshots",
+}
+_INDICES = {name for name, kind in Operands.__annotations__.items() if kind == Indices | None}
+
+
+def resolve(operands: Mapping[str, Any], device: str, has_history: bool) -> dict[str, Any]:
+    """Spells out shorthands, takes pools apart and makes arrays of lists."""
+    fields: dict[str, Any] = {}
+    for keyword, value in operands.items():
+        if keyword not in Operands.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {keyword!r}")
+        if value is None:
+            continue
+        if keyword in _INDICES and isinstance(value, list | tuple | range):
+            value = indices(device, value)
+        for name in _SHORTHANDS.get(keyword, (keyword,)):
+            if name in fields:
+                raise ValueError(f"{name}: given twice, once through `pool` or `slots`")
+            fields[name] = value
+            if name not in _HISTORY_OF:
+                continue
+            if isinstance(value, Pool):
+                fields[name], fields[_HISTORY_OF[name]] = value.state, value.history
+            elif has_history:
+                raise TypeError(
+                    f"{keyword}: found a bare array, expected a Pool that also holds the "
+                    "convolution's history"
+                )
+    return fields

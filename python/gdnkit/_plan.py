@@ -1,0 +1,241 @@
+"""Plans: the whole library, for one layer shape and its options."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
+
+from gdnkit import _native
+from gdnkit._arrays import ArrayT, empty, full, indices, shape_of
+from gdnkit._operands import Indices, Operands, Pool, resolve
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+Precision: TypeAlias = Literal["precise", "fast", "reproducible"]
+
+_COMMIT_FIELDS = (
+    *("journal", "state_in", "state_out", "history_in", "history_out"),
+    *("read_slots", "write_slots", "status_word"),
+)
+
+
+class Kernel(NamedTuple):
+    name: str
+    device: str
+    algorithm: str
+    available: bool
+    reason: str  # why it was chosen, or why it is unavailable
+
+
+def kernels() -> list[Kernel]:
+    """The kernels of this build, whether or not this machine can run them."""
+    return [Kernel(*fields) for fields in _native.kernels()]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    """A checked set of options and its choice of kernels. Threads may share one.
+
+    Calls take token arrays as [T, H, D], packed by `cu_seqlens`, or as [N, L, H, D]. Their
+    `threads` defaults to PyTorch's setting for tensors and to OpenMP's for NumPy arrays.
+    """
+
+    key_heads: int
+    value_heads: int
+    key_dim: int
+    value_dim: int
+
+    device: str = "cpu"  # or "cuda", "cuda:1" or a torch.device; as in PyTorch, AMD is "cuda" too
+    precision: Precision = "precise"
+    kernel: str | None = None  # default: GDNKIT_KERNEL, else the fastest
+
+    head_map: Literal["grouped", "tiled"] = "grouped"
+    state_layout: Literal["kv", "vk"] = "kv"
+    per_channel_gate: bool = False
+    gate: Literal["log", "softplus", "bounded"] = "log"
+    beta_form: Literal["given", "sigmoid", "2sigmoid"] = "given"
+    qk_l2norm: bool = False
+    scale: float | None = None  # default: 1 / sqrt(key_dim)
+    l2norm_eps: float = 1e-6
+    gate_bound: float = -5.0
+
+    conv_width: int = 0
+    conv_activation: Literal["none", "silu"] = "silu"
+    gated_norm: bool = False
+    norm_activation: Literal["silu", "sigmoid"] = "silu"
+    norm_eps: float = 1e-6
+
+    if TYPE_CHECKING:  # set below, and not fields at run time
+        _compiled: _native.Plan = dataclasses.field(init=False)
+        _gpu_index: int | None = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        options = {
+            name: str(value).lower() if isinstance(value, bool) else str(value)
+            for name, value in self.__getstate__().items()
+            if name != "kernel" and (name != "scale" or value is not None)
+        }
+        if not isinstance(self.kernel, str | None):
+            raise TypeError(f"kernel: found {self.kernel!r}, expected a name or None")
+        device, index = options["device"], None
+        if device == "cpu":
+            compiled = _native.Plan(options, self.kernel, 0)
+        elif device.partition(":")[0] == "cuda":
+            from gdnkit import _gpu
+
+            compiled, index = _gpu.create(options, self.kernel)
+            device = f"cuda:{index}"
+        else:
+            raise ValueError(f"device: found {device}, expected cpu or cuda")
+        vars(self).update(device=device, _compiled=compiled, _gpu_index=index)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    def kernel_for(self, length: int) -> Kernel:
+        """The kernel that a sequence of `length` tokens takes, and why."""
+        return Kernel(*self._compiled.kernel_for(length))
+
+    def state_shape(self, slots: int) -> tuple[int, int, int, int]:
+        if self.state_layout == "vk":
+            return slots, self.value_heads, self.value_dim, self.key_dim
+        return slots, self.value_heads, self.key_dim, self.value_dim
+
+    def new_pool(self, slots: int, like: ArrayT, dtype: Any = "float32") -> Pool[ArrayT]:
+        """Zeroed slots, as arrays of the kind and on the device of `like`."""
+        shape_of("like", like)
+        state = full(like, self.state_shape(slots), 0, dtype)
+        if self.conv_width < 2:
+            return Pool(state)
+        channels = 2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim
+        # Stored with the channels innermost, the order in which the kernels read them.
+        history = full(like, (slots, self.conv_width - 1, channels), 0, dtype)
+        return Pool(state, history.swapaxes(1, 2))
+
+    def split_qkv(self, fused: ArrayT) -> tuple[ArrayT, ArrayT, ArrayT]:
+        """Views of q, k and v, each [..., H, D], on rows that start with the q|k|v channels."""
+        *tokens, width = shape_of("fused", fused)
+        keys = self.key_heads * self.key_dim
+        channels = 2 * keys + self.value_heads * self.value_dim
+        if width < channels:
+            raise ValueError(f"fused: found rows of {width}, expected at least {channels}")
+        return (
+            fused[..., :keys].reshape(*tokens, self.key_heads, self.key_dim),
+            fused[..., keys : 2 * keys].reshape(*tokens, self.key_heads, self.key_dim),
+            fused[..., 2 * keys : channels].reshape(*tokens, self.value_heads, self.value_dim),
+        )
+
+    def run(
+        self,
+        q: ArrayT,
+        k: ArrayT,
+        v: ArrayT,
+        g: ArrayT | None,
+        beta: ArrayT,
+        *,
+        out: ArrayT | None = None,
+        threads: int = 0,
+        **operands: Unpack[Operands],
+    ) -> ArrayT:
+        """Prefill and decode: the recurrence, with the convolution and norm if the plan has them.
+
+        Returns o, shaped and typed like v, in `out` if that is given. States are written to
+        `pool` or `state_out`, and to `snapshots`.
+        """
+        fields = self._fields(operands, q=q, k=k, v=v, g=g, beta=beta, o=_output(v, out))
+        self._call(self._compiled.run, fields, threads)
+        return cast(ArrayT, fields["o"])
+
+    def verify(
+        self,
+        q: ArrayT,
+        k: ArrayT,
+        v: ArrayT,
+        g: ArrayT | None,
+        beta: ArrayT,
+        *,
+        out: ArrayT | None = None,
+        threads: int = 0,
+        **operands: Unpack[Operands],
+    ) -> tuple[ArrayT, Draft]:
+        """As `run`, for draft chains or trees: the states move only on the draft's `commit`."""
+        fields = self._fields(operands, q=q, k=k, v=v, g=g, beta=beta, o=_output(v, out))
+        token_axes = shape_of("q", q)[:-2]
+        sequences = math.prod(token_axes[:-1])
+        if "cu_seqlens" in fields:
+            sequences = max(math.prod(shape_of("cu_seqlens", fields["cu_seqlens"])) - 1, 0)
+        size = self._compiled.journal_size(math.prod(token_axes), sequences)
+        fields["journal"] = empty(q, (size // 4 + 1,), "int32")
+        draft = Draft(self, {name: fields.get(name) for name in _COMMIT_FIELDS})
+        self._call(self._compiled.verify, fields, threads)
+        return fields["o"], draft
+
+    def convolve(
+        self, q: ArrayT, k: ArrayT, v: ArrayT, *, threads: int = 0, **operands: Unpack[Operands]
+    ) -> tuple[ArrayT, ArrayT, ArrayT]:
+        """The causal convolution alone. It moves the histories and leaves the states."""
+        outputs = empty(q, shape_of("q", q)), empty(k, shape_of("k", k)), _output(v, None)
+        fields = self._fields(operands, q=q, k=k, v=v, conv_out=outputs)
+        self._call(self._compiled.convolve, fields, threads)
+        return outputs
+
+    def normalize(
+        self,
+        v: ArrayT,
+        z: ArrayT,
+        norm_weight: ArrayT,
+        *,
+        out: ArrayT | None = None,
+        threads: int = 0,
+    ) -> ArrayT:
+        """The gated norm alone: RMSNorm(v) * norm_weight * norm_activation(z)."""
+        o = _output(v, out)
+        fields = {"v": v, "z": z, "norm_weight": norm_weight, "o": o}
+        self._call(self._compiled.normalize, fields, threads)
+        return o
+
+    def _fields(self, operands: Mapping[str, Any], **tokens: Any) -> dict[str, Any]:
+        return tokens | resolve(operands, self.device, self.conv_width > 1)
+
+    def _call(self, function: Callable[..., None], fields: dict[str, Any], threads: int) -> None:
+        if self._gpu_index is None:
+            function(fields, threads, None)
+        else:
+            from gdnkit import _gpu
+
+            _gpu.call(function, fields, self._gpu_index)
+
+
+class Draft:
+    """The journal of a `Plan.verify`, with the pool and the slots that it was given."""
+
+    def __init__(self, plan: Plan, fields: dict[str, Any]) -> None:
+        self._plan = plan
+        self._fields: dict[str, Any] | None = fields
+
+    def commit(self, last_accepted: Indices, *, threads: int = 0) -> None:
+        """Moves each sequence to just after one of its drafts, or with -1 nowhere.
+
+        The slots that the verify read must not have changed since.
+        """
+        if self._fields is None:
+            raise ValueError("this draft has already been committed")
+        if self._fields["state_out"] is None:
+            raise ValueError("nowhere to commit to: verify was given neither pool nor state_out")
+        if isinstance(last_accepted, list | tuple | range):
+            last_accepted = indices(self._plan.device, last_accepted)
+        fields = {name: value for name, value in self._fields.items() if value is not None}
+        fields["last_accepted"] = last_accepted
+        self._plan._call(self._plan._compiled.commit, fields, threads)
+        self._fields = None
+
+
+def _output(v: ArrayT, out: ArrayT | None) -> ArrayT:
+    return cast(ArrayT, empty(v, shape_of("v", v))) if out is None else out

@@ -1,0 +1,123 @@
+"""The one computation behind the four drop-in functions, on arguments they have checked."""
+
+import functools
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gdnkit import _native
+from gdnkit._arrays import device_of, empty, indices
+from gdnkit._plan import Plan
+
+
+class Inputs(NamedTuple):
+    q: Any
+    k: Any
+    v: Any
+    g: Any
+    beta: Any
+    A_log: Any
+    dt_bias: Any
+    initial_state: Any
+    cu_seqlens: Any
+
+
+class Options(NamedTuple):
+    """Fields of Plan."""
+
+    per_channel_gate: bool
+    gate: str
+    gate_bound: float
+    beta_form: str
+    qk_l2norm: bool
+    scale: float | None
+    state_layout: str
+    precision: str
+    kernel: str | None
+
+
+class Outputs(NamedTuple):
+    """Which results are wanted."""
+
+    typed_like_q: bool  # o takes the type of q, as from fla's chunk functions, or else that of v
+    final_state: bool
+    chunk_size: int  # not 0: also the state that enters each chunk
+
+
+def state_shape(inputs: Inputs, options: Options) -> tuple[int, ...]:
+    sequences, _, heads, value_dim = inputs.v.shape
+    key_dim = inputs.q.shape[3]
+    if inputs.cu_seqlens is not None:
+        sequences = inputs.cu_seqlens.shape[0] - 1
+    if options.state_layout == "vk":
+        return sequences, heads, value_dim, key_dim
+    return sequences, heads, key_dim, value_dim
+
+
+def allocate(inputs: Inputs, options: Options, outputs: Outputs) -> list[Any]:
+    """o, and the final state if it is wanted."""
+    results = [empty(inputs.q if outputs.typed_like_q else inputs.v, inputs.v.shape)]
+    if outputs.final_state:
+        results.append(empty(inputs.q, state_shape(inputs, options), "float32"))
+    return results
+
+
+def compute(inputs: Inputs, options: Options, outputs: Outputs) -> list[Any]:
+    """o, then the final state and the states that enter the chunks, each if it is wanted."""
+    q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens = inputs
+    _, _, key_heads, key_dim = q.shape
+    _, _, value_heads, value_dim = v.shape
+    sizes = key_heads, value_heads, key_dim, value_dim
+    plan = _plan(sizes, options, device_of(q), _native.kernel_from_environment())
+    results = allocate(inputs, options, outputs)
+    fields = {
+        "q": q,
+        "k": k,
+        "v": v,
+        "g": g,
+        "beta": beta,
+        "A_log": A_log,
+        "dt_bias": dt_bias,
+        "cu_seqlens": cu_seqlens,
+        "o": results[0],
+        "state_in": initial_state,
+        "state_out": results[1] if outputs.final_state else None,
+    }
+    if outputs.chunk_size:
+        results.append(_run_with_chunk_states(plan, fields, outputs.chunk_size))
+    else:
+        plan._call(plan._compiled.run, fields, 0)
+    return results
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(sizes: tuple[int, ...], options: Options, device: str, forced_kernel: bytes) -> Plan:
+    """`forced_kernel` is only part of the key, so that a change of GDNKIT_KERNEL takes effect."""
+    names = "key_heads", "value_heads", "key_dim", "value_dim"
+    return Plan(**dict(zip(names, sizes, strict=True)) | options._asdict(), device=device)
+
+
+def _run_with_chunk_states(plan: Plan, fields: dict[str, Any], chunk_size: int) -> Any:
+    """A sequence's first chunk starts from its initial state; the others start from snapshots."""
+    k, initial_state, cu_seqlens = fields["k"], fields["state_in"], fields["cu_seqlens"]
+    batch, length = k.shape[:2]
+    bounds = [n * length for n in range(batch + 1)] if cu_seqlens is None else cu_seqlens.tolist()
+    # Clamped so that bad bounds reach the library's check instead of a huge allocation.
+    spans = itertools.pairwise(np.clip(bounds, 0, batch * length).tolist())
+    chunks = [
+        (sequence, start, start == first)
+        for sequence, (first, end) in enumerate(spans)
+        for start in range(first, end, chunk_size)
+    ]
+    states = empty(k, plan.state_shape(len(chunks)))
+    later = {slot: start - 1 for slot, (_, start, is_first) in enumerate(chunks) if not is_first}
+    if later:
+        fields["snapshots"] = states
+        fields["snapshot_slots"] = indices(plan.device, later.keys())
+        fields["snapshot_at"] = indices(plan.device, later.values())
+    plan._call(plan._compiled.run, fields, 0)
+    for slot, (sequence, _, is_first) in enumerate(chunks):
+        if is_first:
+            states[slot] = 0 if initial_state is None else initial_state[sequence]
+    return states.reshape(batch, len(chunks) // max(batch, 1), *states.shape[1:])

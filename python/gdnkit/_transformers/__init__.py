@@ -1,0 +1,1 @@
+"""What `accelerate` knows about the layers and caches of transformers."""

@@ -1,0 +1,156 @@
+"""Translates flash-linear-attention's arguments into the library's, and refuses the rest."""
+
+import math
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from gdnkit._arrays import constant, shape_of
+from gdnkit._rule import Inputs, Options, Outputs, compute, state_shape
+
+
+def delta_rule(
+    inputs: Inputs,
+    outputs: Outputs,
+    keywords: dict[str, Any],
+    *,
+    per_channel: bool,
+    scale: float | None,
+    l2norm: bool,
+    raw_gate: bool,
+    lower_bound: float | None,
+    beta_sigmoid: bool,
+    allow_neg_eigval: bool,
+    state_v_first: bool,
+) -> tuple[Any, ...]:
+    """Returns (o, final state or None), and the chunks' states third if they are wanted."""
+    precision, kernel = "precise", None
+    if keywords:
+        precision, kernel, state_v_first = _read_keywords(keywords, state_v_first)
+    if allow_neg_eigval and not beta_sigmoid:
+        raise ValueError("allow_neg_eigval=True requires use_beta_sigmoid_in_kernel=True")
+    options = Options(
+        per_channel,
+        "log" if not raw_gate else "softplus" if lower_bound is None else "bounded",
+        -5.0 if lower_bound is None else float(lower_bound),
+        "2sigmoid" if allow_neg_eigval else "sigmoid" if beta_sigmoid else "given",
+        bool(l2norm),
+        None if scale is None else float(scale),
+        "vk" if state_v_first else "kv",
+        precision,
+        kernel,
+    )
+    _check_shapes(inputs, options)
+    if raw_gate:
+        inputs = _with_gate_parameters(inputs, per_channel)
+    elif inputs.A_log is not None or inputs.dt_bias is not None or lower_bound is not None:
+        warn("A_log, dt_bias and lower_bound have no effect without use_gate_in_kernel=True")
+        inputs = inputs._replace(A_log=None, dt_bias=None)
+
+    if not isinstance(inputs.q, np.ndarray) and _is_compiling():
+        from gdnkit import _compile
+
+        results = _compile.traced(inputs, options, outputs)
+    else:
+        results = compute(inputs, options, outputs)
+    return tuple(results) if outputs.final_state else (results[0], None, *results[1:])
+
+
+def chunk_outputs(
+    keywords: dict[str, Any],
+    final_state: bool,
+    intermediate_states: bool,
+    cu_seqlens: Any,
+    cu_seqlens_cpu: Any,
+    cp_context: Any,
+    use_graph: bool,
+) -> Outputs:
+    """Checks the arguments that only the two chunk functions have."""
+    chunk_size = keywords.pop("chunk_size", 64)
+    if chunk_size not in (16, 32, 64):
+        raise ValueError(f"chunk_size: found {chunk_size}, expected 16, 32 or 64")
+    if cp_context is not None:
+        raise ValueError("cp_context is not supported; see gdnkit.distributed.prefill")
+    if use_graph and cu_seqlens is not None:
+        raise ValueError("use_graph is not supported with cu_seqlens, which must cover all tokens")
+    if cu_seqlens_cpu is not None and cu_seqlens is None:
+        warn("cu_seqlens_cpu has no effect without cu_seqlens")
+    return Outputs(True, bool(final_state), chunk_size if intermediate_states else 0)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    if _is_compiling():
+        from gdnkit import _compile
+
+        _compile.warn_while_tracing(message, category)
+    else:
+        warnings.warn(message, category, stacklevel=4)
+
+
+def _is_compiling() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_compiling()
+
+
+def _read_keywords(keywords: dict[str, Any], state_v_first: bool) -> tuple[str, str | None, bool]:
+    if "transpose_state_layout" in keywords:
+        if state_v_first:
+            raise ValueError("transpose_state_layout is the old name of state_v_first; give one")
+        state_v_first = keywords.pop("transpose_state_layout")
+    if keywords.pop("head_first", False):
+        raise ValueError("head_first is not supported; pass [B, T, H, D], as x.transpose(1, 2)")
+    precision, kernel = keywords.pop("precision", "precise"), keywords.pop("kernel", None)
+    if keywords:
+        raise TypeError(f"unexpected keyword arguments: {', '.join(sorted(keywords))}")
+    return precision, kernel, state_v_first
+
+
+def _check_shapes(inputs: Inputs, options: Options) -> None:
+    """Checks what the library cannot, since it allows more than flash-linear-attention does."""
+    q_shape, v_shape = shape_of("q", inputs.q), shape_of("v", inputs.v)
+    if len(q_shape) != 4:
+        raise ValueError(f"q: found shape {list(q_shape)}, expected [B, T, H, K]")
+    if len(v_shape) != 4:
+        raise ValueError(f"v: found shape {list(v_shape)}, expected [B, T, HV, V]")
+    if len(shape_of("beta", inputs.beta)) != 3:
+        raise ValueError(f"beta: found shape {list(inputs.beta.shape)}, expected [B, T, HV]")
+    if inputs.g is not None and len(shape_of("g", inputs.g)) != 3 + options.per_channel_gate:
+        expected = "[B, T, HV, K]" if options.per_channel_gate else "[B, T, HV]"
+        raise ValueError(f"g: found shape {list(inputs.g.shape)}, expected {expected}")
+    if inputs.cu_seqlens is not None:
+        found = shape_of("cu_seqlens", inputs.cu_seqlens)
+        if len(found) != 1 or found[0] == 0:
+            raise ValueError(f"cu_seqlens: found shape {list(found)}, expected [N + 1]")
+        if q_shape[0] != 1:
+            raise ValueError(f"q: found a batch of {q_shape[0]}, expected 1 with cu_seqlens")
+    if inputs.initial_state is not None:
+        found, wanted = (
+            shape_of("initial_state", inputs.initial_state),
+            state_shape(inputs, options),
+        )
+        if found != wanted:
+            raise ValueError(f"initial_state: found shape {list(found)}, expected {list(wanted)}")
+
+
+def _with_gate_parameters(inputs: Inputs, per_channel: bool) -> Inputs:
+    """flash-linear-attention reads A_log and dt_bias as flat arrays, whatever their shapes."""
+    heads, key_dim = inputs.v.shape[2], inputs.q.shape[3]
+    if inputs.g is None or (inputs.A_log is None and not per_channel):
+        missing = "g" if inputs.g is None else "A_log"
+        raise ValueError(f"{missing}: found None, expected an array with use_gate_in_kernel=True")
+    A_log = constant(inputs.q, (heads,), 0) if inputs.A_log is None else inputs.A_log
+    dt_bias = inputs.dt_bias
+    if dt_bias is not None:
+        dt_bias = _reshaped("dt_bias", dt_bias, (heads, key_dim) if per_channel else (heads,))
+    return inputs._replace(A_log=_reshaped("A_log", A_log, (heads,)), dt_bias=dt_bias)
+
+
+def _reshaped(name: str, array: Any, shape: tuple[int, ...]) -> Any:
+    found = shape_of(name, array)
+    if found == shape:
+        return array
+    if math.prod(found) != math.prod(shape):
+        raise ValueError(f"{name}: found shape {list(found)}, expected {list(shape)}")
+    return array.reshape(shape)

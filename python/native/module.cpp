@@ -1,0 +1,151 @@
+// gdnkit._native: plans and calls, with the GIL released. The public API is written in Python.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <cstddef>
+#include <cstdlib>
+#include <exception>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "operands.hpp"
+
+namespace gdn::python {
+namespace {
+
+using KernelName = std::optional<std::string>;
+
+gdnkit::Config parse_config(const nb::dict& options, const KernelName& kernel) {
+  gdnkit::Config config;
+  for (const auto [name, value] : options) {
+    config.set(nb::cast<std::string>(name), nb::cast<std::string>(value));
+  }
+  if (kernel) config.kernel = kernel->c_str();
+  return config;
+}
+
+Device dlpack_device(std::int32_t device, int index) {
+  if (device == GDN_DEVICE_CUDA) return {nb::device::cuda::value, index};
+  if (device == GDN_DEVICE_HIP) return {nb::device::rocm::value, index};
+  return {};
+}
+
+nb::tuple kernel_fields(const gdn_kernel_info& info) {
+  const char* device = info.device == GDN_DEVICE_CUDA  ? "cuda"
+                       : info.device == GDN_DEVICE_HIP ? "hip"
+                                                       : "cpu";
+  return nb::make_tuple(info.name, device, info.algorithm, info.available != 0, info.reason);
+}
+
+// One workspace for each Python thread, kept between calls.
+void* thread_workspace(std::size_t bytes) {
+  thread_local std::vector<std::byte> workspace;
+  if (workspace.size() < bytes) workspace = std::vector<std::byte>(bytes);
+  return workspace.data();
+}
+
+void* address(nb::handle integer) { return PyLong_AsVoidPtr(nb::cast<nb::int_>(integer).ptr()); }
+
+class Plan {
+ public:
+  Plan(const nb::dict& options, const KernelName& kernel, int device_index)
+      : Plan(parse_config(options, kernel), device_index) {}
+
+  [[nodiscard]] nb::tuple kernel_for(std::int64_t length) const {
+    return kernel_fields(plan_.kernel_for(length));
+  }
+
+  [[nodiscard]] std::size_t journal_size(std::int64_t tokens, std::int64_t sequences) const {
+    gdnkit::Limits limits;
+    limits.tokens = tokens;
+    limits.sequences = sequences;
+    limits.drafts = 1;
+    return plan_.journal_size(limits);
+  }
+
+  // `launch` is None on the CPU. On a GPU it takes a workspace size, and returns the addresses of
+  // the workspace, the stream and the status word.
+  template <auto Function>
+  void call(const nb::dict& arrays, int threads, nb::handle launch) const {
+    const Operands operands(plan_, device_, arrays);
+    gdnkit::Limits limits;
+    limits.cover(operands.call());
+    limits.threads = threads != 0 ? threads : operands.torch_threads();
+
+    gdnkit::Context context;
+    context.threads = limits.threads;
+    context.workspace_bytes = plan_.workspace_size(limits);
+    if (launch.is_none()) {
+      context.workspace = thread_workspace(context.workspace_bytes);
+    } else {
+      const auto addresses = nb::cast<nb::tuple>(launch(context.workspace_bytes));
+      context.workspace = address(addresses[0]);
+      context.stream = address(addresses[1]);
+      context.status_word = static_cast<std::int32_t*>(address(addresses[2]));
+    }
+
+    const nb::gil_scoped_release unlocked;
+    gdnkit::check(Function(plan_.get(), &operands.call(), &context));
+  }
+
+ private:
+  Plan(const gdn_config& config, int device_index)
+      : plan_(config), device_(dlpack_device(config.device, device_index)) {}
+
+  gdnkit::Plan plan_;
+  Device device_;
+};
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const gdnkit::Error& error) {
+    PyObject* type = error.status() == GDN_DEVICE_ERROR    ? PyExc_RuntimeError
+                     : error.status() == GDN_OUT_OF_MEMORY ? PyExc_MemoryError
+                                                           : PyExc_ValueError;
+    PyErr_SetString(type, error.what());
+  }
+}
+
+template <auto Function>
+void define_call(nb::class_<Plan>& plan, const char* name) {
+  plan.def(name, &Plan::call<Function>, nb::arg("arrays"), nb::arg("threads"),
+           nb::arg("launch").none());
+}
+
+void define(nb::module_& module) {
+  nb::register_exception_translator(translate);
+  nb::set_leak_warnings(false);  // cached plans live until the process ends
+
+  module.def("version", gdn_version);
+  module.def("kernels", [] {
+    nb::list all;
+    for (const gdn_kernel_info& info : gdnkit::kernels()) all.append(kernel_fields(info));
+    return all;
+  });
+  // os.environ takes a microsecond to find that a name is not set.
+  module.def("kernel_from_environment", [] {
+    const char* name = std::getenv("GDNKIT_KERNEL");
+    return nb::bytes(name != nullptr ? name : "");
+  });
+
+  nb::class_<Plan> plan(module, "Plan");
+  plan.def(nb::init<const nb::dict&, const KernelName&, int>(), nb::arg("options"),
+           nb::arg("kernel").none(), nb::arg("device_index"));
+  plan.def("kernel_for", &Plan::kernel_for);
+  plan.def("journal_size", &Plan::journal_size);
+  define_call<gdn_run>(plan, "run");
+  define_call<gdn_verify>(plan, "verify");
+  define_call<gdn_commit>(plan, "commit");
+  define_call<gdn_convolve>(plan, "convolve");
+  define_call<gdn_normalize>(plan, "normalize");
+}
+
+}  // namespace
+}  // namespace gdn::python
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  gdn::python::define(module);
+}

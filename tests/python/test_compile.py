@@ -1,0 +1,73 @@
+"""The drop-in functions stay inside torch.compile's graph."""
+
+import pytest
+import torch
+
+import gdnkit
+from oracle import inputs
+
+
+def compiled(function, backend="aot_eager", **options):
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, backend=backend, **options)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "chunk_gated_delta_rule",
+        "fused_recurrent_gated_delta_rule",
+        "chunk_kda",
+        "fused_recurrent_kda",
+    ],
+)
+def test_one_graph_serves_every_length(name):
+    def block(x, state, cu_seqlens):
+        o, state = getattr(gdnkit, name)(
+            **x | {"v": x["v"] * 2},
+            scale=0.5,
+            initial_state=state,
+            output_final_state=True,
+            cu_seqlens=cu_seqlens,
+            use_gate_in_kernel=True,
+            A_log=x["beta"][0, 0],
+        )
+        return o + 1, state
+
+    graph = compiled(block, dynamic=True)
+    for length, stance in (9, "default"), (33, "fail_on_recompile"):
+        x = inputs(batch=1, length=length, kda="kda" in name)
+        arguments = x, torch.randn(2, 4, 16, 24), torch.tensor([0, 3, length])
+        with torch.compiler.set_stance(stance):
+            torch.testing.assert_close(graph(*arguments), block(*arguments), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("function", "change"),
+    [
+        (gdnkit.chunk_kda, {"return_intermediate_states": True}),
+        (
+            gdnkit.chunk_kda,
+            {"return_intermediate_states": True, "cu_seqlens": torch.tensor([0, 70])},
+        ),
+        (gdnkit.fused_recurrent_kda, {"use_gate_in_kernel": True, "dt_bias": torch.ones(64)}),
+        (gdnkit.fused_recurrent_gated_delta_rule, {"g": -torch.ones(1, 70, 4), "beta": None}),
+    ],
+)
+def test_optional_arguments_and_results(function, change):
+    x = inputs(batch=1, length=70, kda=True)
+    if "g" in change:
+        x["gk"] = x["g"]
+    torch.testing.assert_close(compiled(function)(**x | change), function(**x | change))
+
+
+def test_a_warning_does_not_break_the_graph():
+    with pytest.warns(UserWarning, match="A_log"):
+        compiled(gdnkit.chunk_gated_delta_rule)(**inputs(), A_log=torch.ones(4))
+
+
+def test_an_input_that_needs_a_gradient_is_refused():
+    x = inputs()
+    x["v"].requires_grad_()
+    with pytest.raises(Exception, match="v: requires a gradient"):
+        compiled(gdnkit.chunk_gated_delta_rule)(**x)

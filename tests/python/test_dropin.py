@@ -1,0 +1,254 @@
+"""The four drop-in functions: results, flash-linear-attention's arguments, and refusals."""
+
+import ast
+import inspect
+import sys
+import tracemalloc
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import softplus
+
+import gdnkit
+from oracle import CPU_KERNELS, assert_close, inputs, recurrence
+
+FUNCTIONS = {
+    gdnkit.chunk_gated_delta_rule: "gated_delta_rule/chunk.py",
+    gdnkit.fused_recurrent_gated_delta_rule: "gated_delta_rule/fused_recurrent.py",
+    gdnkit.chunk_kda: "kda/chunk.py",
+    gdnkit.fused_recurrent_kda: "kda/fused_recurrent.py",
+}
+every_function = pytest.mark.parametrize("function", FUNCTIONS)
+chunk_functions = pytest.mark.parametrize(
+    "function", [gdnkit.chunk_gated_delta_rule, gdnkit.chunk_kda]
+)
+
+
+def inputs_for(function, **sizes):
+    return inputs(kda="kda" in function.__name__, **sizes)
+
+
+def assert_matches(function, given, meant):
+    o, state = function(**given, output_final_state=True)
+    expected, states = recurrence(**meant)
+    assert_close(o, expected)
+    assert_close(state, states[:, -1])
+
+
+@every_function
+def test_signature_is_that_of_fla_core(function):
+    source = Path(sys.prefix, "fla-core/fla/ops", FUNCTIONS[function])
+    if not source.exists():
+        pytest.skip("`make test-python` unpacks fla-core for this test")
+    definitions = {getattr(node, "name", ""): node for node in ast.parse(source.read_text()).body}
+    theirs = definitions[function.__name__].args
+    ours = inspect.getfullargspec(function)
+    assert ours.args == [argument.arg for argument in theirs.args]
+    assert list(ours.defaults) == [ast.literal_eval(default) for default in theirs.defaults]
+    assert ours.varkw == theirs.kwarg.arg
+
+
+@every_function
+@pytest.mark.parametrize("kernel", CPU_KERNELS)
+def test_every_kernel_with_a_state_and_a_scale(function, kernel):
+    x = inputs_for(function, length=70) | {"initial_state": torch.randn(2, 4, 16, 24), "scale": 0.7}
+    assert_matches(function, x | {"kernel": kernel}, x)
+
+
+@every_function
+def test_defaults_and_kinds(function):
+    x = inputs_for(function)
+    o, state = function(**x)
+    assert isinstance(o, torch.Tensor) and state is None
+    assert_close(o, recurrence(**x)[0])
+    from_numpy, state = function(**{n: t.numpy() for n, t in x.items()}, output_final_state=True)
+    assert isinstance(from_numpy, np.ndarray) and state.dtype == np.float32
+    assert np.array_equal(from_numpy, o.numpy())
+
+
+@every_function
+def test_output_is_typed_as_in_fla(function):
+    x = inputs_for(function)
+    x |= {"q": x["q"].bfloat16(), "v": x["v"].half()}
+    o, state = function(**x, output_final_state=True)
+    assert o.dtype == (torch.bfloat16 if "chunk" in function.__name__ else torch.float16)
+    assert state.dtype == torch.float32
+
+
+@every_function
+@pytest.mark.parametrize("negative", [False, True])
+def test_activations_in_the_kernel(function, negative):
+    x = inputs_for(function)
+    A_log, dt_bias = torch.randn(4) - 2, torch.randn(x["g"].shape[2:])
+    rate = A_log.exp()[:, None] if dt_bias.ndim == 2 else A_log.exp()
+    given = x | {
+        "k": 3 * x["k"],
+        "A_log": A_log.view(1, 1, 4, 1),
+        "dt_bias": dt_bias.flatten(),
+        "use_qk_l2norm_in_kernel": True,
+        "use_gate_in_kernel": True,
+        "use_beta_sigmoid_in_kernel": True,
+        "allow_neg_eigval": negative,
+    }
+    meant = x | {
+        "q": torch.nn.functional.normalize(x["q"], dim=-1),
+        "g": -rate * softplus(x["g"] + dt_bias),
+        "beta": x["beta"].sigmoid() * (2 if negative else 1),
+    }
+    assert_matches(function, given, meant)
+
+
+@pytest.mark.parametrize("function", [gdnkit.chunk_kda, gdnkit.fused_recurrent_kda])
+def test_bounded_gate_without_A_log(function):
+    x = inputs(kda=True)
+    given = x | {"use_gate_in_kernel": True, "lower_bound": -0.5}
+    assert_matches(function, given, x | {"g": -0.5 * x["g"].sigmoid()})
+
+
+def test_optional_gates_of_the_recurrent_function():
+    function = gdnkit.fused_recurrent_gated_delta_rule
+    x, gk = inputs(), inputs(kda=True)["g"]
+    assert_matches(function, x | {"g": None}, x | {"g": 0 * x["g"]})
+    assert_matches(function, x | {"beta": None}, x | {"beta": torch.ones(2, 20, 4)})
+    assert_matches(function, x | {"g": None, "gk": gk}, x | {"g": gk})
+    assert_matches(function, x | {"gk": gk}, x | {"g": gk + x["g"][..., None]})
+
+
+@every_function
+@pytest.mark.parametrize("flag", ["state_v_first", "transpose_state_layout"])
+def test_value_first_states(function, flag):
+    x, start = inputs_for(function), torch.randn(2, 4, 16, 24)
+    given = x | {"initial_state": start.mT.contiguous(), flag: True}
+    _, state = function(**given, output_final_state=True)
+    assert_close(state.mT, recurrence(**x, initial_state=start)[1][:, -1])
+
+
+@every_function
+def test_packed_sequences(function):
+    x, start, bounds = inputs_for(function, batch=1), torch.randn(4, 4, 16, 24), [0, 1, 1, 14, 20]
+    o, state = function(
+        **x, initial_state=start, cu_seqlens=torch.tensor(bounds), output_final_state=True
+    )
+    for n in range(4):
+        span = slice(bounds[n], bounds[n + 1])
+        part = {name: value[:, span] for name, value in x.items()}
+        expected, states = recurrence(**part, initial_state=start[n : n + 1])
+        assert_close(o[:, span], expected)
+        assert_close(state[n], states[0, -1])
+
+
+@chunk_functions
+def test_states_entering_each_chunk(function):
+    x, start = inputs_for(function, length=70), torch.randn(2, 4, 16, 24)
+    wanted = {"return_intermediate_states": True, "chunk_size": 32}
+    _, final, entering = function(**x, initial_state=start, **wanted)
+    assert final is None
+    assert_close(entering, recurrence(**x, initial_state=start)[1][:, [0, 32, 64]])
+
+    x = {name: value[:1] for name, value in x.items()}
+    _, _, entering = function(**x, cu_seqlens=torch.tensor([0, 33, 33, 70]), **wanted)
+    first = recurrence(**x)[1][:, [0, 32]]
+    second = recurrence(**{name: value[:, 33:] for name, value in x.items()})[1][:, [0, 32]]
+    assert_close(entering, torch.cat([first, second], dim=1))
+
+
+def test_strided_inputs_are_not_copied():
+    x = {name: value.numpy()[:, ::2] for name, value in inputs(length=4000).items()}
+    gdnkit.chunk_gated_delta_rule(**x)
+    tracemalloc.start()
+    o, _ = gdnkit.chunk_gated_delta_rule(**x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert o.nbytes <= peak < o.nbytes + x["beta"].nbytes // 2
+
+
+def test_numpy_arrays_that_dlpack_or_views_cannot_describe():
+    x = {name: value.numpy() for name, value in inputs().items()}
+    x |= {"v": x["v"][:, ::-1], "q": x["q"].astype(ml_dtypes.bfloat16)}
+    x["k"].flags.writeable = False
+    o, _ = gdnkit.chunk_gated_delta_rule(**x)
+    assert o.dtype == ml_dtypes.bfloat16
+    assert_close(o, recurrence(**{n: a.astype(np.float32) for n, a in x.items()})[0], 4e-3)
+
+
+@every_function
+@pytest.mark.parametrize("name", ["q", "k", "v", "g", "beta", "initial_state"])
+def test_an_input_that_needs_a_gradient_is_refused(function, name):
+    x = inputs_for(function) | {"initial_state": torch.zeros(2, 4, 16, 24)}
+    x[name].requires_grad_()
+    with pytest.raises(ValueError, match="requires a gradient"):
+        function(**x)
+    with torch.no_grad():
+        assert_matches(function, x, x)
+
+
+@every_function
+@pytest.mark.parametrize(
+    ("change", "kind", "message"),
+    [
+        ({"softmax": True}, TypeError, "softmax"),
+        ({"head_first": True}, ValueError, "head_first"),
+        ({"allow_neg_eigval": True}, ValueError, "use_beta_sigmoid_in_kernel"),
+        ({"state_v_first": True, "transpose_state_layout": True}, ValueError, "give one"),
+        ({"kernel": "tomato"}, ValueError, "tomato.*reference"),
+        ({"precision": "exact"}, ValueError, "precision.*exact"),
+        ({"q": [[1.0]]}, TypeError, "q: found list"),
+        ({"k": "text"}, TypeError, "k: found str"),
+        ({"k": None}, ValueError, "k"),
+        ({"k": torch.zeros(2, 20, 2, 16).double()}, TypeError, "k: found dtype torch.float64"),
+        ({"k": np.zeros((2, 20, 2, 16), ">f4")}, TypeError, "k: found dtype >f4"),
+        ({"k": torch.zeros(2, 20, 2, 16, device="meta")}, TypeError, "k: expected a strided"),
+        ({"q": torch.zeros(2, 20, 2, 16, device="meta")}, ValueError, "device: found meta"),
+        ({"k": torch.zeros(2, 19, 2, 16)}, ValueError, "k.*19"),
+        ({"k": torch.zeros(1, 1, 1, 1, 1, 1)}, ValueError, "k: found 6 axes"),
+        ({"q": torch.zeros(20, 2, 16)}, ValueError, r"q: found shape \[20, 2, 16\]"),
+        ({"v": torch.zeros(20, 4, 24)}, ValueError, "v: found shape"),
+        ({"g": torch.zeros(2, 20)}, ValueError, "g: found shape"),
+        ({"beta": torch.zeros(2, 20, 4, 24)}, ValueError, "beta: found shape"),
+        ({"initial_state": torch.zeros(3, 4, 16, 24)}, ValueError, "initial_state: found shape"),
+        ({"cu_seqlens": torch.tensor([0, 20])}, ValueError, "batch of 2"),
+        ({"cu_seqlens": torch.tensor(3)}, ValueError, "cu_seqlens: found shape"),
+        ({"use_gate_in_kernel": True, "A_log": torch.zeros(5)}, ValueError, "A_log: found shape"),
+    ],
+)
+def test_bad_arguments_are_named(function, change, kind, message):
+    with pytest.raises(kind, match=message):
+        function(**inputs_for(function) | change)
+
+
+@pytest.mark.parametrize(
+    ("function", "change"),
+    [
+        (gdnkit.chunk_gated_delta_rule, {"cp_context": object()}),
+        (gdnkit.chunk_gated_delta_rule, {"chunk_size": 7}),
+        (gdnkit.chunk_gated_delta_rule, {"use_gate_in_kernel": True}),
+        (gdnkit.chunk_kda, {"use_graph": True, "cu_seqlens": torch.tensor([0, 5])}),
+        (gdnkit.chunk_kda, {"cu_seqlens": torch.tensor([0, 5])}),
+        (gdnkit.chunk_kda, {"safe_gate": True, "use_gate_in_kernel": True}),
+        (gdnkit.fused_recurrent_gated_delta_rule, {"gv": torch.zeros(1, 20, 4, 24)}),
+        (gdnkit.fused_recurrent_gated_delta_rule, {"gk": torch.zeros(1, 20, 3, 16)}),
+        (gdnkit.fused_recurrent_gated_delta_rule, {"gk": 1, "use_gate_in_kernel": True}),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(function, change):
+    with pytest.raises(ValueError, match=next(iter(change))):
+        function(**inputs_for(function, batch=1) | change)
+
+
+@pytest.mark.parametrize(
+    "unused", [{"A_log": torch.ones(4)}, {"lower_bound": -1}, {"cu_seqlens_cpu": torch.ones(2)}]
+)
+def test_arguments_that_fla_would_drop_draw_a_warning(unused):
+    x = inputs(kda=True)
+    with pytest.warns(UserWarning, match=next(iter(unused))):
+        assert_matches(gdnkit.chunk_kda, x | unused, x)
+
+
+def test_the_kill_switch_is_read_at_every_call(monkeypatch):
+    gdnkit.chunk_gated_delta_rule(**inputs())
+    monkeypatch.setenv("GDNKIT_KERNEL", "tomato")
+    with pytest.raises(ValueError, match="GDNKIT_KERNEL"):
+        gdnkit.chunk_gated_delta_rule(**inputs())
