@@ -78,7 +78,7 @@ def whole_model(model: Any, length: int, rounds: int) -> dict[str, ModelSpeed]:
             with variant(), torch.inference_mode():
                 for piece in pieces:
                     start = time.perf_counter()
-                    output = model(piece, past_key_values=cache, logits_to_keep=1)
+                    output = model(piece, cache=cache, logits_to_keep=1)
                     times.append(time.perf_counter() - start)
             logits.append(output.logits.float())
             samples[name].append(times)

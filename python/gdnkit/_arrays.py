@@ -26,13 +26,12 @@ _CACHE_LINE = 64
 
 def shape_of(name: str, value: Any) -> tuple[int, ...]:
     """The shape of an argument that has to be an array."""
-    if isinstance(value, np.ndarray):
-        return value.shape
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(value, torch.Tensor):
-        raise TypeError(
-            f"{name}: found {type(value).__name__}, expected a NumPy array or a PyTorch tensor"
-        )
+    if not isinstance(value, np.ndarray):
+        torch = sys.modules.get("torch")
+        if torch is None or not isinstance(value, torch.Tensor):
+            raise TypeError(
+                f"{name}: found {type(value).__name__}, expected a NumPy array or a PyTorch tensor"
+            )
     shape: tuple[int, ...] = value.shape
     return shape
 

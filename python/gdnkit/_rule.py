@@ -95,7 +95,8 @@ def compute(inputs: Inputs, options: Options, outputs: Outputs) -> list[Any]:
 def _plan(sizes: tuple[int, ...], options: Options, device: str, forced_kernel: bytes) -> Plan:
     """`forced_kernel` is only part of the key, so that a change of GDNKIT_KERNEL takes effect."""
     names = "key_heads", "value_heads", "key_dim", "value_dim"
-    return Plan(**dict(zip(names, sizes, strict=True)) | options._asdict(), device=device)
+    fields: dict[str, Any] = dict(zip(names, sizes, strict=True)) | options._asdict()
+    return Plan(**fields, device=device)
 
 
 def _run_with_chunk_states(plan: Plan, fields: dict[str, Any], chunk_size: int) -> Any:

@@ -68,7 +68,7 @@ def prefill(
     shape = sequences, plan.value_heads, plan.key_dim, plan.value_dim + plan.key_dim
     summary = q.new_zeros(shape, dtype=torch.float32)
     widths = [plan.value_dim, plan.key_dim]
-    offset, transition = map(as_stored, summary.split(widths, dim=-1))
+    offset, transition = map(as_stored, summary.split_with_sizes(widths, dim=-1))
     if rank == 0:  # it knows its incoming state, so its one pass gives the outputs and A = 0
         o = plan.run(q, k, v, g, beta, state_in=initial_state, state_out=offset, **gates)
     else:
@@ -89,7 +89,7 @@ def prefill(
     for source in range(1, ranks):
         if source == rank:
             o = plan.run(q, k, v, g, beta, state_in=as_stored(state), **gates)
-        offset, transition = summaries[source].double().split(widths, dim=-1)
+        offset, transition = summaries[source].double().split_with_sizes(widths, dim=-1)
         # In fp64, out of reach of autocast and TF32; it is one small product per rank.
         state = (transition @ state.double() + offset).float()
     return o, as_stored(state).contiguous()

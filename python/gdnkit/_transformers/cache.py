@@ -21,7 +21,7 @@ def run_cached(
     recording = cache.is_recording_past(layer)
 
     if state is not None and length == 1 and not recording and window.shape[-1] >= plan.conv_width:
-        o = plan.run(*inputs[:5], z=inputs.z, pool=previous, **weights)
+        o: Tensor = plan.run(**inputs._asdict(), pool=previous, **weights)
         cache.increase_count(layer, 0)
         return o
 
@@ -32,7 +32,7 @@ def run_cached(
     if len(kept) > 1:
         positions = [row * length + token for token in kept for row in range(batch)]
         wanted = {"snapshots": Pool(states), "snapshot_at": positions}
-    o = plan.run(*inputs[:5], z=inputs.z, state_in=previous, **wanted, **weights)
+    o = plan.run(**inputs._asdict(), state_in=previous, **wanted, **weights)
 
     # Unless it records them, the cache needs only the last inputs and the number of the others.
     skipped = 0 if recording else max(length - plan.conv_width, 0)

@@ -83,7 +83,7 @@ class FusedForward:
         return None
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _run(self, inputs: Projections, cache: Any) -> Tensor:
+    def _run(self, inputs: Projections, cache: Any) -> Any:
         layer = self.layer
         if (device := device_of(inputs.q)) != self.plan.device:
             self.plan = dataclasses.replace(self.plan, device=device)
@@ -96,7 +96,7 @@ class FusedForward:
             "norm_weight": getattr(layer, self.family.norm).weight,
         }
         if cache is None:
-            return self.plan.run(*inputs[:5], z=inputs.z, **weights)
+            return self.plan.run(**inputs._asdict(), **weights)
         return run_cached(self.plan, inputs, weights, cache, layer.layer_idx)
 
 
