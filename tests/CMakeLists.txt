@@ -17,6 +17,11 @@ find_package(Threads REQUIRED)
 # Tests spend their time in the library, and optimising them would triple the time to build them.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-O0>")
 
+add_executable(engine_loop ${PROJECT_SOURCE_DIR}/examples/engine_loop.c)
+target_link_libraries(engine_loop PRIVATE gdnkit::gdnkit)
+set_target_properties(engine_loop PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+add_test(NAME examples.engine_loop COMMAND engine_loop)
+
 add_subdirectory(kernels)
 add_subdirectory(api)
 add_subdirectory(fuzz)
