@@ -1,7 +1,9 @@
 add_executable(kernel_tests
   bad_indices_test.cpp
+  case_file_test.cpp
   drafts_test.cpp
   faults_test.cpp
+  harness_test.cpp
   kernel.cpp
   layer_test.cpp
   main.cpp
@@ -10,8 +12,8 @@ add_executable(kernel_tests
   recurrence_test.cpp
   threads_test.cpp)
 target_link_libraries(kernel_tests PRIVATE gdnkit_harness GTest::gtest Threads::Threads)
-set_source_files_properties(kernel.cpp PROPERTIES
-  COMPILE_DEFINITIONS GDNKIT_CASES_DIRECTORY="${PROJECT_SOURCE_DIR}/tests/cases")
+target_compile_definitions(kernel_tests PRIVATE
+  GDNKIT_CASES_DIRECTORY="${PROJECT_SOURCE_DIR}/tests/cases")
 
 function(add_kernel_tests name filter)
   add_test(NAME kernels.${name} COMMAND kernel_tests --gtest_brief=1 --gtest_filter=${filter})
@@ -23,3 +25,8 @@ add_kernel_tests(cpu "cpu/*")
 add_kernel_tests(emulator.0 "emulator/*" GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=0)
 add_kernel_tests(emulator.1 "emulator/*" GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=1)
 add_kernel_tests(rest "-cpu/*:emulator/*")
+
+# One translation unit each builds several times faster, but leaves the linter nothing to work from.
+option(GDNKIT_UNITY_TESTS "Compile the kernel tests and the harness as one file each" OFF)
+set_target_properties(kernel_tests gdnkit_harness PROPERTIES
+  UNITY_BUILD ${GDNKIT_UNITY_TESTS} UNITY_BUILD_BATCH_SIZE 0)

@@ -38,12 +38,12 @@ void check_against_chains(const Kernel& kernel, Recipe recipe, const Indices& no
 }
 
 KERNEL_TEST(random_calls_with_snapshots) {
-  check_random_calls(kernel, {.snapshots = true}, kernel.scaled(25, 4), kernel.random());
+  check_random_calls(kernel, {.snapshots = true}, kernel.scaled(25, 10), kernel.random());
 }
 
 KERNEL_TEST(random_drafts) {
-  check_random_calls(kernel, {.drafts = true}, kernel.scaled(30, 4), kernel.random());
-  check_random_calls(kernel, {.snapshots = true, .drafts = true}, kernel.scaled(20, 3),
+  check_random_calls(kernel, {.drafts = true}, kernel.scaled(30, 10), kernel.random());
+  check_random_calls(kernel, {.snapshots = true, .drafts = true}, kernel.scaled(20, 8),
                      kernel.random());
 }
 
@@ -51,7 +51,7 @@ KERNEL_TEST(each_node_is_its_ancestors_run_as_a_chain) {
   Random random = kernel.random();
   int round = 0;
   for (const Tree tree : {Tree::kDeep, Tree::kWide, Tree::kForest, Tree::kBestFirst}) {
-    const int64_t nodes = kernel.scaled(40, 19);
+    const int64_t nodes = 40;
     Recipe recipe = kernel.small_recipe({nodes}, random_options(random));
     if (++round > 2) recipe.options["conv_width"] = "4";
     recipe.per_channel_gate = round % 2 == 0;
@@ -75,8 +75,28 @@ KERNEL_TEST(the_largest_trees) {
   }
 }
 
+// Dense states of a model's size in a pool, which is where kernels take their shortcuts.
+KERNEL_TEST(checkpoints_and_drafts_as_an_engine_has_them) {
+  for (int variant = 0; variant < kernel.scaled(8, 2); ++variant) {
+    Recipe recipe = find_model(variant % 4 == 3 ? "kimi-linear" : "qwen3.5-4b").recurrence_recipe();
+    recipe.value_heads = recipe.value_heads / recipe.key_heads * kernel.scaled(2, 1);
+    recipe.key_heads = kernel.scaled(2, 1);
+    recipe.options["state_layout"] = variant % 3 == 1 ? "vk" : "kv";
+    if (variant % 2 == 0) {
+      recipe.lengths = {37, 1};
+      recipe.snapshot_at = {36, 35, 34, 33, 15, 37};
+    } else {
+      recipe.lengths = {16, 16};
+      recipe.tree = Tree::kBestFirst;
+      recipe.last_accepted = {15, 6};
+    }
+    const Placement dense = {.pool = true, .snapshots_in_pool = variant >= 4, .guarded = true};
+    kernel.check(generate(recipe), dense, 1 + variant % 3);
+  }
+}
+
 KERNEL_TEST(a_snapshot_after_every_token) {
-  const int64_t length = kernel.scaled(70, 19);
+  const int64_t length = kernel.scaled(70, 35);
   Recipe recipe = kernel.small_recipe({3, length});
   recipe.value_heads = 1;
   recipe.snapshot_at = kernel.random().permutation(3 + length);

@@ -67,9 +67,11 @@ Tensor normalized(const Case& c, const Tensor& x) {
 }
 
 KERNEL_TEST(random_layers) {
-  check_random_calls(kernel, {.layer = true}, kernel.scaled(30, 4), kernel.random());
-  check_random_calls(kernel, {true, false, true}, kernel.scaled(10, 2), kernel.random());
-  check_random_calls(kernel, {true, true, true}, kernel.scaled(25, 3), kernel.random());
+  check_random_calls(kernel, {.layer = true}, kernel.scaled(30, 8), kernel.random());
+  check_random_calls(kernel, {.snapshots = true, .layer = true}, kernel.scaled(10, 3),
+                     kernel.random());
+  check_random_calls(kernel, {.snapshots = true, .drafts = true, .layer = true},
+                     kernel.scaled(25, 8), kernel.random());
 }
 
 KERNEL_TEST(each_family_on_views_of_its_projections) {
@@ -117,14 +119,12 @@ KERNEL_TEST(every_width_with_calls_shorter_than_the_window) {
 KERNEL_TEST(histories_are_exact_in_either_axis_order_and_any_type) {
   Recipe recipe = kernel.small_recipe({1, 2, 9}, {{"conv_width", "4"}});
   recipe.snapshot_at = {1, 4, 11};
-  int round = 0;
   for (const gdn_dtype dtype : {GDN_F32, GDN_BF16, GDN_F16}) {
     recipe.dtype = dtype;
     Case c = generate(recipe);
     Tensors expected = reference(c);
     c.convert("initial_history", dtype);
     for (const bool taps_first : {false, true}) {
-      if (kernel.is_slow() && taps_first == (++round % 4 < 2)) continue;
       const Result result = kernel.run(
           c, {.taps_first = taps_first, .pool = true, .snapshots_in_pool = true, .guarded = true});
       for (const char* name : {"final_history", "history_snapshots"}) {

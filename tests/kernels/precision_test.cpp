@@ -68,7 +68,7 @@ void spoil(Tensor& tensor, int64_t head, int64_t first, int64_t count, float val
 }
 
 KERNEL_TEST(nan_stays_in_its_sequence_and_head) {
-  const Indices lengths = {3, kernel.scaled(21, 9), 1};
+  const Indices lengths = {3, kernel.scaled(45, 35), 1};
   Recipe base = kernel.small_recipe(lengths);
   base.key_heads = 2;
   base.value_heads = 4;

@@ -29,7 +29,7 @@ KERNEL_TEST(case_files) {
 }
 
 KERNEL_TEST(random_calls) {
-  check_random_calls(kernel, {}, kernel.scaled(100, 12), kernel.random());
+  check_random_calls(kernel, {}, kernel.scaled(100, 30), kernel.random());
 }
 
 KERNEL_TEST(every_length_in_one_batch) {
