@@ -102,6 +102,41 @@ KERNEL_TEST(each_family_on_views_of_its_projections) {
   }
 }
 
+// As in Kimi Linear and OLMo Hybrid, and with all that three separate convolutions may differ in.
+KERNEL_TEST(each_stream_has_a_convolution_of_its_own) {
+  for (const bool commits : {false, true}) {
+    Recipe recipe = kernel.small_recipe({14, 2}, {{"conv_width", "4"}, {"qk_l2norm", "true"}});
+    if (commits) recipe.last_accepted = {1, 0};
+    Case c = generate(recipe);
+    const Sizes s = c.sizes();
+    Runner runner = kernel.bind(c, guarded(), 2);
+    gdnkit::Call& call = runner.call();
+    const Tensor unwritten = runner.result()["final_history"];
+
+    const Tensor key_taps = c["conv_weight"].rows(s.key_dim, s.key_dim).as(GDN_BF16);
+    call.k_conv.weight = runner.add_input("key_taps", key_taps.reshaped({1, s.key_dim, 4}));
+    call.q_conv.bias = call.k_conv.history_in = call.q_conv.history_out = {};
+    runner.launch();
+
+    const int64_t stream = 3 * s.key_dim;  // of q or k in a history
+    const int64_t slot = 3 * s.channels();
+    for (int64_t i = 0; i < key_taps.size(); ++i)
+      c.inputs["conv_weight"].set(4 * s.key_dim + i, key_taps.at(i));
+    for (int64_t i = 0; i < s.key_dim; ++i) c.inputs["conv_bias"].set(i, 0);
+    for (int64_t i = 0; i < 2 * stream; ++i)
+      c.inputs["initial_history"].set(i / stream * slot + stream + i % stream, 0);
+    Tensors expected = reference(c);
+    for (int64_t i = 0; i < 2 * stream; ++i) {
+      const int64_t at = i / stream * slot + i % stream;
+      expected["final_history"].set(at, unwritten.at(at));
+    }
+    const Result result = runner.result();
+    expect_same_bits(result["final_history"], expected["final_history"], "final_history");
+    expected.erase("final_history");
+    expect_within_bounds(c, result, expected);
+  }
+}
+
 KERNEL_TEST(every_width_with_calls_shorter_than_the_window) {
   for (const int64_t width :
        kernel.is_slow() ? Indices{1, 2, 5, 16} : iota(1, GDN_MAX_CONV_WIDTH)) {

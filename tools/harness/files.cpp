@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <climits>
 #include <csignal>
 #include <cstdio>
@@ -37,6 +38,9 @@ class Descriptor {
   throw BadInput(verb + (" " + path) + ": " + std::strerror(error));
 }
 
+// With its last slash; empty for the current one.
+std::string directory_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
+
 bool write_all(const Descriptor& file, const Pieces& pieces) {
   if (file.get() < 0) return false;
   for (std::string_view rest : pieces) {
@@ -53,8 +57,7 @@ bool write_all(const Descriptor& file, const Pieces& pieces) {
 // a killed process leaves a partial one.
 bool create_whole(const std::string& path, const Pieces& pieces) {
 #ifdef O_TMPFILE
-  const std::string directory = path.substr(0, path.rfind('/') + 1) + ".";
-  const Descriptor unnamed(directory, O_TMPFILE | O_WRONLY);
+  const Descriptor unnamed(directory_of(path) + ".", O_TMPFILE | O_WRONLY);
   const std::string self = "/proc/self/fd/" + std::to_string(unnamed.get());
   if (write_all(unnamed, pieces) && fsync(unnamed.get()) == 0 &&
       linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0) {
@@ -93,8 +96,10 @@ void replace_file(const std::string& path, const Pieces& pieces) {
     fail("cannot write", path, errno);
   }
   const std::string target = exists ? resolved : path;
+  // The time tells apart processes with one id in containers that share the directory.
+  const auto now = std::chrono::system_clock::now().time_since_epoch().count();
   const std::string staged =
-      target.substr(0, target.rfind('/') + 1) + ".gdnkit-" + std::to_string(getpid()) + ".tmp";
+      directory_of(target) + ".gdnkit-" + std::to_string(getpid()) + "-" + std::to_string(now);
 
   const auto handler = std::signal(SIGXFSZ, SIG_IGN);  // a size limit is then an ordinary error
   const bool done = create_whole(staged, pieces) &&
