@@ -20,7 +20,9 @@ class Footprints {
   };
 
  private:
-  static constexpr int kCapacity = sizeof(gdn_call) / sizeof(gdn_view) + 3;  // and the buffers
+  // Every view of a call, its journal, the workspace and the status word.
+  static constexpr size_t kViewBytes = sizeof(gdn_view);
+  static constexpr size_t kCapacity = sizeof(gdn_call) / kViewBytes + 3;
 
   Region regions_[kCapacity];
   int count_ = 0;
