@@ -18,7 +18,7 @@ target_include_directories(gdnkit_ggml_headers SYSTEM INTERFACE ${ggml_include})
 
 # Only adapter.cpp calls ggml directly; the rest also serves the preload library.
 add_library(gdnkit_ggml_objects OBJECT
-  src/adapter.cpp src/library.cpp src/node.cpp src/op.cpp src/recipe.cpp)
+  src/adapter.cpp src/launcher.cpp src/library.cpp src/node.cpp src/op.cpp src/recipe.cpp)
 target_link_libraries(gdnkit_ggml_objects PUBLIC gdnkit_ggml_headers)
 
 # Static, since it is tied to one ggml.

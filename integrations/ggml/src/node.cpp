@@ -32,7 +32,7 @@ void compute_share(const ggml_tensor& node, const Recipe& recipe, int share, int
   for (int64_t m = 0; m < op.snapshots.count; ++m) {
     memory.positions[m] = GDN_GGML_POSITION(op.snapshots, m);
   }
-  op.set_snapshot_at(memory.positions.data());
+  op.call.snapshot_at = index_view(memory.positions.data(), op.snapshots.count);
 
   gdnkit::Limits limits;
   limits.threads = shares;

@@ -180,10 +180,25 @@ int64_t slots_of_result(const ggml_tensor& result, const Shape& s, gdn_ggml_form
   return slots;
 }
 
-void Op::set_snapshot_at(const int64_t* positions) {
+gdn_view index_view(const int64_t* indices, int64_t count) {
+  if (count == 0) return {};
+  return gdnkit::dense_view(indices, count * sizeof(int64_t), GDN_I64, {count});
+}
+
+void Op::redirect_states(float* cache, int64_t slot_stride) {
+  call.state_out.data = cache;
   if (snapshots.count == 0) return;
-  call.snapshot_at =
-      gdnkit::dense_view(positions, snapshots.count * sizeof(int64_t), GDN_I64, {snapshots.count});
+
+  const int64_t state_size = call.state_out.stride[0];
+  const int64_t sequences = snapshots.width;
+  if (slot_stride % state_size != 0 || slot_stride < sequences * state_size) {
+    refuse("launch.cache_slot_stride is " + std::to_string(slot_stride) + "; expected at least " +
+           std::to_string(sequences) + " whole states of " + std::to_string(state_size));
+  }
+  snapshot_slots = {snapshots.count, 0, sequences, slot_stride / state_size, 1};
+  call.snapshots.data = cache + slot_stride;
+  call.snapshots.shape[0] = GDN_GGML_POSITION(snapshot_slots, snapshots.count - 1) + 1;
+  call.snapshots.bytes = call.snapshots.shape[0] * state_size * sizeof(float);
 }
 
 Op describe(const ggml_tensor& node, gdn_ggml_form form) {

@@ -36,10 +36,14 @@ int64_t slots_of_result(const ggml_tensor& result, const Shape& shape, gdn_ggml_
 struct Op {
   gdnkit::Call call;
   gdn_ggml_positions snapshots{};
+  gdn_ggml_positions snapshot_slots{};  // none: they are consecutive
 
-  // Where the positions of the snapshots lie, on the call's device.
-  void set_snapshot_at(const int64_t* positions);
+  // Sends the states of the newest-first form to a cache instead of the result.
+  void redirect_states(float* cache, int64_t slot_stride);
 };
+
+// Absent if there are none.
+gdn_view index_view(const int64_t* indices, int64_t count);
 
 // For a node that has passed the checks above and been allocated.
 Op describe(const ggml_tensor& node, gdn_ggml_form form);

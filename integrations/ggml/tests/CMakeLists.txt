@@ -10,10 +10,21 @@ add_library(ggml_test_support INTERFACE)
 target_include_directories(ggml_test_support INTERFACE .)
 target_link_libraries(ggml_test_support INTERFACE gdnkit_ggml_headers ${ggml_cpu} ${ggml_base})
 
+# Workers that spin would slow these tests many times over when others run beside them.
+function(add_ggml_test name)
+  add_test(NAME ggml.${name} COMMAND ${ARGN})
+  set_tests_properties(ggml.${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+endfunction()
+
 add_executable(ggml_adapter_test adapter_test.cpp $<TARGET_OBJECTS:gdnkit_ggml_objects>)
 target_link_libraries(ggml_adapter_test PRIVATE
   ggml_test_support gdnkit_with_emulator GTest::gtest_main)
-add_test(NAME ggml.adapter COMMAND ggml_adapter_test --gtest_filter=Adapter*)
+add_ggml_test(adapter ggml_adapter_test --gtest_filter=Adapter*)
+add_ggml_test(launcher ggml_adapter_test --gtest_filter=-Adapter*)
+
+# .ci/ggml builds it against an install; this gives the linter its flags.
+add_library(ggml_consumer OBJECT EXCLUDE_FROM_ALL consumer/engine.c)
+target_link_libraries(ggml_consumer PRIVATE gdnkit_ggml_headers)
 
 add_executable(ggml_write_model write_model.cpp)
 target_link_libraries(ggml_write_model PRIVATE ggml_test_support)
@@ -39,12 +50,12 @@ foreach(module ggml_impostor ggml_client)
 endforeach()
 
 set(libraries $<TARGET_FILE:gdnkit_ggml_preload> $<TARGET_FILE:ggml_impostor>)
-add_test(NAME ggml.guards COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/guards.sh
+add_ggml_test(guards ${CMAKE_CURRENT_SOURCE_DIR}/guards.sh
   ${libraries} $<TARGET_FILE:ggml_load_client> $<TARGET_FILE:ggml_client>)
 
 find_path(llama_bin llama-perplexity NO_CACHE NO_DEFAULT_PATH
   PATHS ${GDNKIT_GGML_ROOT} PATH_SUFFIXES bin build/bin)
-add_test(NAME ggml.end_to_end COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/end_to_end.sh
+add_ggml_test(end_to_end ${CMAKE_CURRENT_SOURCE_DIR}/end_to_end.sh
   ${llama_bin} ${libraries} $<TARGET_FILE:ggml_write_model>)
 if(NOT llama_bin)
   message(STATUS "gdnkit: ggml.end_to_end is disabled: ${GDNKIT_GGML_ROOT} has no llama-perplexity")

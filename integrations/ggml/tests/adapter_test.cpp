@@ -306,15 +306,18 @@ TEST(AdapterDeathTest, ABadParentAbortsWithAMessage) {
 
 // ---- The launcher, with the emulator or the reference as its device ----
 
-gdn_status launch(ggml_tensor* op, gdn_ggml_form form, gdn_device device, const char* kernel,
-                  int32_t* status_word = nullptr) {
-  std::vector<unsigned char> memory;
+gdn_ggml_launch settings(gdn_ggml_form form, const char* kernel = nullptr,
+                         gdn_device device = GDN_DEVICE_EMULATOR) {
   gdn_ggml_launch how;
   gdn_ggml_launch_init(&how, sizeof how);
   how.form = form;
   how.device = device;
   how.kernel = kernel;
-  how.status_word = status_word;
+  return how;
+}
+
+gdn_status launch(ggml_tensor* op, gdn_ggml_launch how) {
+  std::vector<unsigned char> memory;
   how.user_data = &memory;
   how.allocate = [](void* user_data, size_t bytes) -> void* {
     auto& held = *static_cast<std::vector<unsigned char>*>(user_data);
@@ -330,7 +333,8 @@ gdn_status launch(ggml_tensor* op, gdn_ggml_form form, gdn_device device, const 
 
 RunNode per_token_launch(gdn_device device, const char* kernel) {
   return [=](Graph&, ggml_tensor* op) {
-    ASSERT_EQ(launch(op, GDN_GGML_PER_TOKEN, device, kernel), GDN_OK) << gdn_ggml_last_error();
+    ASSERT_EQ(launch(op, settings(GDN_GGML_PER_TOKEN, kernel, device)), GDN_OK)
+        << gdn_ggml_last_error();
   };
 }
 
@@ -350,10 +354,38 @@ TEST(Launcher, WritesThePackedResultOnEveryEmulatedKernel) {
         ggml_tensor* op = form == GDN_GGML_NATIVE_FORM
                               ? graph.build(ggml_gated_delta_net, in, s.slots)
                               : chain_node(graph, in, s.slots, form);
-        ASSERT_EQ(launch(op, form, GDN_DEVICE_EMULATOR, kernel), GDN_OK) << gdn_ggml_last_error();
+        ASSERT_EQ(launch(op, settings(form, kernel)), GDN_OK) << gdn_ggml_last_error();
         expect_close(values(op), ggml_result(graph, in, s, form), s, kGpuBound);
       }
     }
+  }
+}
+
+TEST(Launcher, WritesStatesStraightToACache) {
+  constexpr int64_t kCells = 5;
+  for (const Shape& s : kLauncherShapes) {
+    Graph graph;
+    const Inputs in = graph.inputs(s);
+    Values cache(s.slots * kCells * s.state_size(), NAN);
+    Values expected_cache = cache;
+    Values expected = ggml_result(graph, in, s, GDN_GGML_NEWEST_FIRST);
+    const int64_t slot_size = s.sequences * s.state_size();
+    for (int64_t slot = 0; slot < s.slots; ++slot) {
+      float* states = &expected[s.output_size() + slot * slot_size];
+      std::swap_ranges(states, states + slot_size,
+                       &expected_cache[(slot * kCells + 1) * s.state_size()]);
+    }
+
+    gdn_ggml_launch how = settings(GDN_GGML_NEWEST_FIRST);
+    how.cache = &cache[s.state_size()];
+    how.cache_slot_stride = kCells * s.state_size();
+    ggml_tensor* op = chain_node(graph, in, s.slots, GDN_GGML_NEWEST_FIRST);
+    ASSERT_EQ(launch(op, how), GDN_OK) << gdn_ggml_last_error();
+    expect_close(values(op), expected, s, kGpuBound);
+    EXPECT_LE(error(cache, expected_cache), kGpuBound) << name_of(s);
+
+    --how.cache_slot_stride;
+    EXPECT_EQ(launch(op, how), s.slots > 1 ? GDN_INVALID_ARGUMENT : GDN_OK);
   }
 }
 
@@ -370,13 +402,13 @@ TEST(Launcher, GivesTheReferencesTreesOnEveryEmulatedKernel) {
 TEST(Launcher, SnapshotsLeaveAPromptOnTheChunkedKernel) {
   Graph graph;
   ggml_tensor* op = graph.build(ggml_gated_delta_net, graph.inputs({64, 1, 1, 128}), 4);
-  ASSERT_EQ(launch(op, GDN_GGML_NATIVE_FORM, GDN_DEVICE_EMULATOR, nullptr), GDN_OK);
+  ASSERT_EQ(launch(op, settings(GDN_GGML_NATIVE_FORM)), GDN_OK);
   const Values chosen(values(op).begin(), values(op).end());
   bool same_bits_as_chunked = false;
   for (const auto& kernel : gdnkit::kernels()) {
     if (kernel.device != GDN_DEVICE_EMULATOR || std::string(kernel.algorithm) != "chunked")
       continue;
-    ASSERT_EQ(launch(op, GDN_GGML_NATIVE_FORM, GDN_DEVICE_EMULATOR, kernel.name), GDN_OK);
+    ASSERT_EQ(launch(op, settings(GDN_GGML_NATIVE_FORM, kernel.name)), GDN_OK);
     same_bits_as_chunked |= error(values(op), chosen) == 0;
   }
   EXPECT_TRUE(same_bits_as_chunked);
@@ -387,7 +419,7 @@ TEST(Launcher, ReportsWhatItCannotDo) {
   ggml_tensor* parents = graph.parents({});
   ggml_tensor* op = tree_node(graph, graph.inputs({}), parents, nullptr);
   const auto refused = [&](gdn_ggml_form form, const char* message) {
-    EXPECT_EQ(launch(op, form, GDN_DEVICE_EMULATOR, nullptr), GDN_INVALID_ARGUMENT);
+    EXPECT_EQ(launch(op, settings(form)), GDN_INVALID_ARGUMENT);
     EXPECT_TRUE(last_error_has(message)) << gdn_ggml_last_error();
     EXPECT_TRUE(std::ranges::all_of(values(op), [](float x) { return std::isnan(x); }));
   };
@@ -396,7 +428,9 @@ TEST(Launcher, ReportsWhatItCannotDo) {
 
   int32_t status_word = 0;
   static_cast<int32_t*>(parents->data)[1] = 1;
-  EXPECT_EQ(launch(op, GDN_GGML_PER_TOKEN, GDN_DEVICE_EMULATOR, nullptr, &status_word), GDN_OK);
+  gdn_ggml_launch how = settings(GDN_GGML_PER_TOKEN);
+  how.status_word = &status_word;
+  EXPECT_EQ(launch(op, how), GDN_OK);
   EXPECT_EQ(status_word, GDN_FAULT_PARENT_IDS);
 
   --op->ne[1];

@@ -32,22 +32,20 @@ static inline int write_positions(int64_t* to, gdn_ggml_positions positions, voi
 
 }  // namespace ggml_detail
 
+struct GgmlLaunch : gdn_ggml_launch {
+  GgmlLaunch() : gdn_ggml_launch() { gdn_ggml_launch_init(this, sizeof(gdn_ggml_launch)); }
+};
+
 // Computes `op` on `stream`. allocate(bytes) returns device memory, as ggml_cuda_pool_alloc does.
-// On any status but GDN_OK, gdn_ggml_last_error says why.
+// In `launch`, set what should differ from the defaults: form, precision, kernel, status_word or
+// cache. On any status but GDN_OK, gdn_ggml_last_error says why.
 template <class Allocate>
-static gdn_status launch_ggml_op(const ggml_tensor* op, gdn_ggml_form form,
-                                 ggml_detail::Stream stream, Allocate allocate,
-                                 gdn_precision precision = GDN_PRECISION_PRECISE,
-                                 int32_t* status_word = nullptr) {
-  gdn_ggml_launch launch;
-  gdn_ggml_launch_init(&launch, sizeof launch);
-  launch.form = form;
+static gdn_status launch_ggml_op(const ggml_tensor* op, ggml_detail::Stream stream,
+                                 Allocate allocate, GgmlLaunch launch = {}) {
   launch.device = ggml_detail::kDevice;
   // Without a device the launch fails too, and with a message.
   if (ggml_detail::current_device(&launch.device_index) != 0) launch.device_index = -1;
-  launch.precision = precision;
   launch.stream = stream;
-  launch.status_word = status_word;
   launch.allocate = [](void* callable, size_t bytes) -> void* {
     return (*static_cast<Allocate*>(callable))(bytes);
   };

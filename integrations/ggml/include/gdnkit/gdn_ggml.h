@@ -73,7 +73,7 @@ GDN_API struct ggml_tensor* gdn_ggml_per_token(struct ggml_context* ctx, struct 
  * CUDA and HIP code calls gdnkit::launch_ggml_op in gdn_ggml.cuh, which fills in what follows.
  */
 
-/* `count` token positions on a grid, and the one with number m. */
+/* `count` indices of tokens or slots, on a grid, and the one with number m. */
 typedef struct gdn_ggml_positions {
   int64_t count, first, width, step, stride;
 } gdn_ggml_positions;
@@ -89,6 +89,11 @@ typedef struct gdn_ggml_launch {
   const char* kernel;   /* as in gdn_config */
   void* stream;         /* as in gdn_context */
   int32_t* status_word; /* as in gdn_context */
+
+  /* For ggml's fusion of the op with the copy that follows it, in the newest-first form: the states
+   * go here instead of into the result, with slots `cache_slot_stride` floats apart. Optional. */
+  float* cache;
+  int64_t cache_slot_stride;
 
   /* Called once. Returns device memory, 8-byte aligned, for the work now put on the stream. */
   void* (*allocate)(void* user_data, size_t bytes);
