@@ -12,7 +12,8 @@ add_subdirectory(.. gdnkit EXCLUDE_FROM_ALL)
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS native/module.cpp native/operands.cpp)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+  native/array.cpp native/module.cpp native/operands.cpp)
 target_link_libraries(_native PRIVATE gdnkit::gdnkit)
 target_compile_options(_native PRIVATE -Wall -Wextra -Wshadow)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")

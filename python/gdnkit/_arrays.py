@@ -44,11 +44,10 @@ def empty(like: Any, shape: tuple[int, ...], dtype: Any = None) -> Any:
     """A dense array of the kind and on the device of `like`. `dtype` is a type or its name."""
     if isinstance(like, np.ndarray):
         return _aligned_empty(shape, like.dtype if dtype is None else np.dtype(dtype))
-    if dtype is None:
-        return like.new_empty(shape)
     if isinstance(dtype, str):
         dtype = getattr(sys.modules["torch"], dtype)
-    return like.new_empty(shape, dtype=dtype)
+    # PyTorch parses separate sizes in half the time of a tuple, but there has to be one.
+    return like.new_empty(*shape or [()], dtype=dtype)
 
 
 def full(like: Any, shape: tuple[int, ...], value: float, dtype: Any = "float32") -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from gdnkit._rule import Inputs, Options, Outputs, allocate, compute, state_shape
+from gdnkit._rule import Inputs, Options, Outputs, Shapes, allocate, compute, shapes_of
 
 _SCHEMA = (
     "(Tensor?[] inputs, bool per_channel_gate, str gate, float gate_bound, str beta_form, "
@@ -14,9 +14,10 @@ _SCHEMA = (
 )
 
 
-def _regroup(inputs: list[Any], *rest: Any) -> tuple[Inputs, Options, Outputs]:
+def _regroup(tensors: list[Any], *rest: Any) -> tuple[Inputs, Options, Outputs, Shapes]:
     count = len(Options._fields)
-    return Inputs(*inputs), Options(*rest[:count]), Outputs(*rest[count:])
+    inputs, options = Inputs(*tensors), Options(*rest[:count])
+    return inputs, options, Outputs(*rest[count:]), shapes_of(inputs, options)
 
 
 @torch.library.custom_op("gdnkit::delta_rule", mutates_args=(), schema=_SCHEMA)
@@ -26,14 +27,14 @@ def _operator(*arguments: Any) -> list[Any]:
 
 @_operator.register_fake
 def _shapes(*arguments: Any) -> list[Any]:
-    inputs, options, outputs = _regroup(*arguments)
-    results = allocate(inputs, options, outputs)
+    inputs, _, outputs, shapes = _regroup(*arguments)
+    results = allocate(inputs, outputs, shapes)
     if outputs.chunk_size:
         batch, length = inputs.k.shape[:2]
         chunks = (length + outputs.chunk_size - 1) // outputs.chunk_size
         if inputs.cu_seqlens is not None:
             chunks = torch.library.get_ctx().new_dynamic_size()
-        results.append(inputs.k.new_empty(batch, chunks, *state_shape(inputs, options)[1:]))
+        results.append(inputs.k.new_empty(batch, chunks, *shapes[2][1:]))
     return results
 
 

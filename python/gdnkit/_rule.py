@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdnkit import _native
-from gdnkit._arrays import device_of, empty, indices
+from gdnkit._arrays import device_of, empty, indices, shape_of
 from gdnkit._plan import Plan
 
 
@@ -45,32 +45,46 @@ class Outputs(NamedTuple):
     chunk_size: int  # not 0: also the state that enters each chunk
 
 
-def state_shape(inputs: Inputs, options: Options) -> tuple[int, ...]:
-    sequences, _, heads, value_dim = inputs.v.shape
-    key_dim = inputs.q.shape[3]
-    if inputs.cu_seqlens is not None:
-        sequences = inputs.cu_seqlens.shape[0] - 1
+# Hk, Hv, K and V; the shape of o; the shape of the states.
+Shapes = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
+
+
+def shapes_of(inputs: Inputs, options: Options) -> Shapes:
+    """Checks what the library cannot, since it allows more than flash-linear-attention does."""
+    q, _, v, _, _, _, _, initial_state, cu_seqlens = inputs
+    q_shape, v_shape = shape_of("q", q), shape_of("v", v)
+    if len(q_shape) != 4:
+        raise ValueError(f"q: found shape {list(q_shape)}, expected [B, T, H, K]")
+    if len(v_shape) != 4:
+        raise ValueError(f"v: found shape {list(v_shape)}, expected [B, T, HV, V]")
+    sequences, _, key_heads, key_dim = q_shape
+    _, _, heads, value_dim = v_shape
+    if cu_seqlens is not None:
+        found = shape_of("cu_seqlens", cu_seqlens)
+        if len(found) != 1 or found[0] == 0:
+            raise ValueError(f"cu_seqlens: found shape {list(found)}, expected [N + 1]")
+        if sequences != 1:
+            raise ValueError(f"q: found a batch of {sequences}, expected 1 with cu_seqlens")
+        sequences = found[0] - 1
+    states = sequences, heads, key_dim, value_dim
     if options.state_layout == "vk":
-        return sequences, heads, value_dim, key_dim
-    return sequences, heads, key_dim, value_dim
+        states = sequences, heads, value_dim, key_dim
+    if initial_state is not None and (found := shape_of("initial_state", initial_state)) != states:
+        raise ValueError(f"initial_state: found shape {list(found)}, expected {list(states)}")
+    return (key_heads, heads, key_dim, value_dim), v_shape, states
 
 
-def allocate(inputs: Inputs, options: Options, outputs: Outputs) -> list[Any]:
+def allocate(inputs: Inputs, outputs: Outputs, shapes: Shapes) -> list[Any]:
     """o, and the final state if it is wanted."""
-    results = [empty(inputs.q if outputs.typed_like_q else inputs.v, inputs.v.shape)]
-    if outputs.final_state:
-        results.append(empty(inputs.q, state_shape(inputs, options), "float32"))
-    return results
+    o = empty(inputs.q if outputs.typed_like_q else inputs.v, shapes[1])
+    return [o, empty(o, shapes[2], "float32")] if outputs.final_state else [o]
 
 
-def compute(inputs: Inputs, options: Options, outputs: Outputs) -> list[Any]:
+def compute(inputs: Inputs, options: Options, outputs: Outputs, shapes: Shapes) -> list[Any]:
     """o, then the final state and the states that enter the chunks, each if it is wanted."""
     q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens = inputs
-    _, _, key_heads, key_dim = q.shape
-    _, _, value_heads, value_dim = v.shape
-    sizes = key_heads, value_heads, key_dim, value_dim
-    plan = _plan(sizes, options, device_of(q), _native.kernel_from_environment())
-    results = allocate(inputs, options, outputs)
+    plan = _plan(shapes[0], options, device_of(q), _native.kernel_from_environment())
+    results = allocate(inputs, outputs, shapes)
     fields = {
         "q": q,
         "k": k,
@@ -102,7 +116,8 @@ def _plan(sizes: tuple[int, ...], options: Options, device: str, forced_kernel: 
 def _run_with_chunk_states(plan: Plan, fields: dict[str, Any], chunk_size: int) -> Any:
     """A sequence's first chunk starts from its initial state; the others start from snapshots."""
     k, initial_state, cu_seqlens = fields["k"], fields["state_in"], fields["cu_seqlens"]
-    batch, length = k.shape[:2]
+    shape_of("k", k)
+    batch, length = fields["q"].shape[:2]
     bounds = [n * length for n in range(batch + 1)] if cu_seqlens is None else cu_seqlens.tolist()
     # Clamped so that bad bounds reach the library's check instead of a huge allocation.
     spans = itertools.pairwise(np.clip(bounds, 0, batch * length).tolist())

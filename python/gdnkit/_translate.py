@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdnkit._arrays import constant, shape_of
-from gdnkit._rule import Inputs, Options, Outputs, compute, state_shape
+from gdnkit._rule import Inputs, Options, Outputs, compute, shapes_of
 
 
 def delta_rule(
@@ -42,19 +42,19 @@ def delta_rule(
         precision,
         kernel,
     )
-    _check_shapes(inputs, options)
+    shapes = shapes_of(inputs, options)
     if raw_gate:
         inputs = _with_gate_parameters(inputs, per_channel)
     elif inputs.A_log is not None or inputs.dt_bias is not None or lower_bound is not None:
         warn("A_log, dt_bias and lower_bound have no effect without use_gate_in_kernel=True")
         inputs = inputs._replace(A_log=None, dt_bias=None)
 
-    if not isinstance(inputs.q, np.ndarray) and _is_compiling():
+    if _is_compiling() and not isinstance(inputs.q, np.ndarray):
         from gdnkit import _compile
 
         results = _compile.traced(inputs, options, outputs)
     else:
-        results = compute(inputs, options, outputs)
+        results = compute(inputs, options, outputs, shapes)
     return tuple(results) if outputs.final_state else (results[0], None, *results[1:])
 
 
@@ -105,33 +105,6 @@ def _read_keywords(keywords: dict[str, Any], state_v_first: bool) -> tuple[str, 
     if keywords:
         raise TypeError(f"unexpected keyword arguments: {', '.join(sorted(keywords))}")
     return precision, kernel, state_v_first
-
-
-def _check_shapes(inputs: Inputs, options: Options) -> None:
-    """Checks what the library cannot, since it allows more than flash-linear-attention does."""
-    q_shape, v_shape = shape_of("q", inputs.q), shape_of("v", inputs.v)
-    if len(q_shape) != 4:
-        raise ValueError(f"q: found shape {list(q_shape)}, expected [B, T, H, K]")
-    if len(v_shape) != 4:
-        raise ValueError(f"v: found shape {list(v_shape)}, expected [B, T, HV, V]")
-    if len(shape_of("beta", inputs.beta)) != 3:
-        raise ValueError(f"beta: found shape {list(inputs.beta.shape)}, expected [B, T, HV]")
-    if inputs.g is not None and len(shape_of("g", inputs.g)) != 3 + options.per_channel_gate:
-        expected = "[B, T, HV, K]" if options.per_channel_gate else "[B, T, HV]"
-        raise ValueError(f"g: found shape {list(inputs.g.shape)}, expected {expected}")
-    if inputs.cu_seqlens is not None:
-        found = shape_of("cu_seqlens", inputs.cu_seqlens)
-        if len(found) != 1 or found[0] == 0:
-            raise ValueError(f"cu_seqlens: found shape {list(found)}, expected [N + 1]")
-        if q_shape[0] != 1:
-            raise ValueError(f"q: found a batch of {q_shape[0]}, expected 1 with cu_seqlens")
-    if inputs.initial_state is not None:
-        found, wanted = (
-            shape_of("initial_state", inputs.initial_state),
-            state_shape(inputs, options),
-        )
-        if found != wanted:
-            raise ValueError(f"initial_state: found shape {list(found)}, expected {list(wanted)}")
 
 
 def _with_gate_parameters(inputs: Inputs, per_channel: bool) -> Inputs:

@@ -1,27 +1,15 @@
 // Turns a dict of NumPy arrays and PyTorch tensors into a gdn_call, without copying them.
 #pragma once
 
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
-
 #include <gdnkit/gdn.hpp>
-#include <string>
 #include <string_view>
 #include <vector>
 
+#include "array.hpp"
+
 namespace gdn::python {
 
-namespace nb = nanobind;
-
-// A device as DLPack names it.
-struct Device {
-  int type = nb::device::cpu::value;
-  int index = 0;
-
-  bool operator==(const Device&) const = default;
-};
-
-// Keeps the arrays alive for as long as the call is in use. Destroy it with the GIL held.
+// The dict must outlive this. Destroy it with the GIL held.
 class Operands {
  public:
   // Keys are the fields of gdn_call; entries that are None are absent.
@@ -30,17 +18,16 @@ class Operands {
   [[nodiscard]] const gdn_call& call() const { return call_; }
 
   // PyTorch's thread count if a tensor was among the arrays, else 0.
-  [[nodiscard]] int torch_threads() const;
+  [[nodiscard]] int torch_threads() const { return saw_tensor_ ? torch_thread_count() : 0; }
 
  private:
   void set(const gdnkit::Plan& plan, std::string_view name, nb::handle value);
   gdn_view view_of(std::string_view name, nb::handle value, bool written);
-  nb::object export_tensor(std::string_view name, nb::handle tensor);
   void drop_batch_of_one();
 
   gdnkit::Call call_;
   Device device_;
-  std::vector<nb::ndarray<nb::ro>> held_;
+  std::vector<nb::object> copies_;
   bool saw_tensor_ = false;
 };
 
