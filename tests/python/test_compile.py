@@ -4,7 +4,8 @@ import pytest
 import torch
 
 import gdnkit
-from oracle import inputs
+from models import first_layer, seeded_model
+from oracle import assert_close, inputs
 
 
 def compiled(function, backend="aot_eager", **options):
@@ -59,6 +60,15 @@ def test_optional_arguments_and_results(function, change):
     if "g" in change:
         x["gk"] = x["g"]
     torch.testing.assert_close(compiled(function)(**x | change), function(**x | change))
+
+
+@pytest.mark.usefixtures("no_grad")
+@pytest.mark.filterwarnings("error:gdnkit")
+def test_an_accelerated_layer_can_be_compiled():
+    layer, x = first_layer(seeded_model("qwen3_next")), torch.randn(2, 5, 48)
+    expected = layer(x)
+    gdnkit.accelerate(layer)
+    assert_close(torch.compile(layer, backend="aot_eager")(x), expected)
 
 
 def test_a_warning_does_not_break_the_graph():

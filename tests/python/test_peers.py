@@ -1,6 +1,7 @@
 """ONNX Runtime and transformers as outside judges, and the benchmark that drives them."""
 
 import sys
+import timeit
 
 import pytest
 import torch
@@ -46,10 +47,11 @@ def test_a_peer_with_other_results_is_not_timed():
         measure(Cell(MODELS[0], (3,)), [ours, forgetful], rounds=1)
 
 
-def test_the_benchmark_writes_its_tables_and_plot(tmp_path, monkeypatch, request):
-    request.addfinalizer(lambda: torch.set_num_threads(1))
+def test_the_benchmark_writes_its_tables_and_plot(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
     monkeypatch.setattr(package, "seeded_model", lambda quick: seeded_model("qwen3_5"))
     monkeypatch.setattr(cells, "_last_level_cache", lambda: 1 << 20)
+    monkeypatch.setattr(timeit, "repeat", lambda call, **counts: [timeit.timeit(call, number=1)])
     chosen = "next (1x1|3x1..20) .* threads=1|overhead|whole-model"
     monkeypatch.setattr(sys, "argv", ["", "--quick", "--filter", chosen, "--output", str(tmp_path)])
     command.main()

@@ -13,7 +13,7 @@ from gdnkit._transformers.families import Projections
 
 def run_cached(
     plan: Plan, inputs: Projections, weights: dict[str, Any], cache: Any, layer: int
-) -> Tensor:
+) -> Any:
     """The cache holds W raw inputs per channel, of which the oldest is never read again."""
     batch, length = inputs.q.shape[:2]
     state, window = cache.get_recurrent_state(layer), cache.get_conv_state(layer)
@@ -21,7 +21,7 @@ def run_cached(
     recording = cache.is_recording_past(layer)
 
     if state is not None and length == 1 and not recording and window.shape[-1] >= plan.conv_width:
-        o: Tensor = plan.run(**inputs._asdict(), pool=previous, **weights)
+        o = plan.run(**inputs._asdict(), pool=previous, **weights)
         cache.increase_count(layer, 0)
         return o
 
