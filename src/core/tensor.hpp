@@ -51,7 +51,8 @@ struct Tensor {
   GDN_HOST_DEVICE explicit operator bool() const { return data != nullptr; }
 
   // The first element of a head. Tokens are counted through the whole batch.
-  [[nodiscard]] GDN_HOST_DEVICE std::byte* at(int64_t row, int head, int64_t sequence = 0) const {
+  [[nodiscard, gnu::always_inline]] GDN_HOST_DEVICE std::byte* at(int64_t row, int head,
+                                                                  int64_t sequence = 0) const {
     const int group = head < group_size ? 0 : head / group_size;
     const int64_t offset = sequence * sequence_gap + row * row_stride + group * group_stride +
                            (head - group * group_size) * head_stride;

@@ -16,10 +16,11 @@ struct Trickle {
   uintptr_t address;
   uintptr_t step;
 
-  template <int MostBytes>
-  [[gnu::always_inline]] void next() {
-    for (int offset = 0; offset < MostBytes; offset += kCacheLine) prefetch(address + offset);
-    address += step;
+  // For a loop whose turn visits N vectors, and fetches a line with every Every-th of them.
+  template <int N, int Every>
+  [[gnu::always_inline]] void with_vector(int n) {
+    if (n % Every == 0) prefetch(address + n / Every * kCacheLine);
+    if (n == N - 1) address += step;
   }
 };
 
@@ -46,11 +47,13 @@ class Prefetcher {
   }
 
   // For the short phases that come before the arithmetic, so that the memory is not idle in them.
-  void nudge() {
-    if (state_bytes_ < kNudgeBytes) return;
-    for (int offset = 0; offset < kNudgeBytes; offset += kCacheLine) prefetch(state_ + offset);
-    state_ += kNudgeBytes;
-    state_bytes_ -= kNudgeBytes;
+  template <int Lines = 20>
+  [[gnu::always_inline]] void nudge() {
+    constexpr int kBytes = Lines * kCacheLine;
+    if (state_bytes_ < kBytes) return;
+    for (int offset = 0; offset < kBytes; offset += kCacheLine) prefetch(state_ + offset);
+    state_ += kBytes;
+    state_bytes_ -= kBytes;
   }
 
   // Spreads what is left over this much work, in the unit that `advance` and `trickle` count in.
@@ -80,7 +83,7 @@ class Prefetcher {
 
  private:
   static constexpr int kCapacity = 24;
-  static constexpr int kNudgeBytes = 16 * kCacheLine;
+
   static constexpr int kFractionBits = 24;
 
   struct Region {

@@ -20,7 +20,7 @@ constexpr int kChunkTokens = 12;
 constexpr int kProductRows = 6;
 constexpr int kProductVectors = 4;
 constexpr int kMathVectors = 8;
-constexpr int kSweepVectors = 4;
+constexpr int kSweepVectors = 8;
 constexpr int kDecodeVectors = 8;
 
 using Vec = float __attribute__((vector_size(64)));

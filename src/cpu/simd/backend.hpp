@@ -34,7 +34,7 @@ inline void run_recurrence(const Job& job, Dispatch dispatch) {
   }
   if (problem.options.conv_width == 0) return;
   if (problem.operation == Operation::kVerify) record_raw_inputs(job);
-  save_histories(job);
+  if (!job.io.convolves_in_passing()) save_histories(job);
 }
 
 inline void convolve_alone(const Job& job) {
@@ -110,7 +110,7 @@ size_t scratch_bytes(const Options& options, const gdn_limits& limits) {
 // The chunked algorithm works on key-major states, so the other layout first has to earn two
 // transpositions.
 int64_t chunked_from(const Options& options) {
-  return options.state_layout == GDN_STATE_LAYOUT_KV ? 3 : 12;
+  return options.state_layout == GDN_STATE_LAYOUT_KV ? 2 : 8;
 }
 // NOLINTEND(misc-definitions-in-headers)
 

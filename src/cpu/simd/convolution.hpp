@@ -14,15 +14,26 @@ struct Channels {
   Stream stream;
   int head, first, count;
 
+  GDN_INLINE static Channels in_task(const Problem& problem, const Task& task, Stream stream,
+                                     int member = 0) {
+    if (stream != kValue) {
+      return {problem, task.sequence, stream, task.key_head, 0, problem.options.key_dim};
+    }
+    const int head = problem.options.value_head_of(task.key_head, task.first_member + member);
+    return {problem, task.sequence, stream, head, task.first_column, task.columns};
+  }
+
   [[nodiscard]] const Conv& conv() const { return problem.conv[stream]; }
 
-  [[nodiscard]] Row of(const Tensor& tensor, int64_t row) const {
+  [[nodiscard]] GDN_INLINE Row of(const Tensor& tensor, int64_t row) const {
     return channels_of(tensor, tensor.at(row, head, sequence.index), first, count);
   }
-  [[nodiscard]] Row at_token(const Tensor& tensor, int64_t token) const {
+  [[nodiscard]] GDN_INLINE Row at_token(const Tensor& tensor, int64_t token) const {
     return of(tensor, sequence.start + token);
   }
-  [[nodiscard]] Row input(int64_t token) const { return at_token(problem.input(stream), token); }
+  [[nodiscard]] GDN_INLINE Row input(int64_t token) const {
+    return at_token(problem.input(stream), token);
+  }
 };
 
 // Points rows[0 .. count) at the raw inputs that end with `token`'s: its ancestors, and before them
@@ -53,7 +64,7 @@ struct CallTokens {
   Row first = channels.input(0);
   int64_t step = channels.problem.input(channels.stream).row_stride;
 
-  [[nodiscard]] Row input(int64_t token) const { return first.shifted(token * step); }
+  [[nodiscard]] GDN_INLINE Row input(int64_t token) const { return first.shifted(token * step); }
   [[nodiscard]] int64_t parent(int64_t token) const {
     return channels.problem.parent(channels.sequence, token);
   }
@@ -92,7 +103,7 @@ inline void convolve_run(const Channels& channels, const float* taps, int64_t fi
                          float* to, int to_pitch, Buffers& buffers) {
   const Options& options = channels.problem.options;
   const int width = options.conv_width;
-  const bool silu = options.conv_activation == GDN_ACTIVATION_SILU;
+  const bool activated = options.conv_activation == GDN_ACTIVATION_SILU;
   const int pitch = padded(channels.count);
   const float* rows[kChunkTokens + GDN_MAX_CONV_WIDTH];
   gather_window(channels, CallTokens{channels}, first + tokens - 1, tokens + width - 1, rows,
@@ -106,7 +117,7 @@ inline void convolve_run(const Channels& channels, const float* taps, int64_t fi
         x = fma(Pack<N>::load(taps + tap * pitch + column), Pack<N>::load(rows[t + tap] + column),
                 x);
       }
-      (silu ? x / one_over_sigmoid(x) : x).store(to + t * to_pitch + column);
+      (activated ? silu(x) : x).store(to + t * to_pitch + column);
     }
   });
 }

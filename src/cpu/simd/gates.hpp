@@ -7,10 +7,8 @@
 
 namespace gdn::cpu::GDN_ISA {
 
-inline float load_number(const Tensor& tensor, int head) {
-  float lanes[kLanes];
-  load_row(channels_of(tensor, tensor.at(0, head), 0, 1), lanes);
-  return lanes[0];
+GDN_INLINE float load_number(const Tensor& tensor, int head) {
+  return load_number(tensor.at(0, head), tensor.dtype);
 }
 
 // One head's function from g to exp(g).
@@ -40,8 +38,8 @@ class Gate {
 };
 
 // The row of a [T, Hv] tensor that runs along the tile's tokens.
-inline Row along_tokens(const Tensor& tensor, const Sequence& sequence, int head, int64_t first,
-                        int tokens) {
+GDN_INLINE Row along_tokens(const Tensor& tensor, const Sequence& sequence, int head, int64_t first,
+                            int tokens) {
   return {tensor.at(sequence.start + first, head, sequence.index), tensor.dtype, tensor.row_stride,
           tokens};
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/simd/lookahead.hpp"
+#include "cpu/simd/task_io.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
@@ -74,6 +75,7 @@ struct Job {
     } else if (next_task != nullptr) {
       Lookahead(problem, *next_task, scratch).add_step(0, 0);
     }
+    buffers().prefetcher.nudge();
     if (first == 0 && tokens > 0) io.load_weights(member);
   }
 

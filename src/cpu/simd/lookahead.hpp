@@ -1,8 +1,8 @@
 // Tells the prefetcher what one tile of one value head will touch.
 #pragma once
 
+#include "cpu/simd/convolution.hpp"
 #include "cpu/simd/states.hpp"
-#include "cpu/simd/task_io.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
@@ -12,17 +12,17 @@ class Lookahead {
       : problem_(problem),
         task_(task),
         scratch_(scratch),
-        io_(problem, task, scratch),
+
         prefetcher_(scratch.buffers().prefetcher) {}
 
   void add_step(int member, int64_t first) const {
     const Sequence& sequence = task_.sequence;
     const int64_t tokens = std::min<int64_t>(kChunkTokens, sequence.length - first);
-    const Channels values = io_.channels(kValue, member);
+    const Channels values = part(kValue, member);
     if (tokens > 0) {
       if (member == 0) {
-        add_tokens(problem_.q, io_.channels(kQuery), first, tokens);
-        add_tokens(problem_.k, io_.channels(kKey), first, tokens);
+        add_tokens(problem_.q, part(kQuery), first, tokens);
+        add_tokens(problem_.k, part(kKey), first, tokens);
       }
       const Channels gates{problem_, sequence, kValue, values.head, 0, problem_.options.gate_dim()};
       const Channels betas{problem_, sequence, kValue, values.head, 0, 1};
@@ -33,12 +33,22 @@ class Lookahead {
       add_tokens(problem_.o, values, first, tokens);
     }
     if (first == 0) {
-      if (member == 0 && problem_.options.conv_width > 0) add_histories();
+      if (problem_.options.conv_width > 0) {
+        if (member == 0) {
+          add_conv(part(kQuery));
+          add_conv(part(kKey));
+        }
+        add_conv(values);
+      }
       add_state(values.head);
     }
   }
 
  private:
+  [[nodiscard]] GDN_INLINE Channels part(Stream stream, int member = 0) const {
+    return Channels::in_task(problem_, task_, stream, member);
+  }
+
   // The bytes from a block's first element to its last, if it has no gaps to speak of; else 0.
   static int64_t dense_bytes(const Slot& block) {
     const Row& row = block.first_row;
@@ -46,7 +56,7 @@ class Lookahead {
     return 2 * span <= 3 * int64_t{block.rows} * row.count ? span * element_bytes(row.dtype) : 0;
   }
 
-  void add(const Slot& block) const {
+  GDN_INLINE void add(const Slot& block) const {
     const Row& row = block.first_row;
     const int64_t size = element_bytes(row.dtype);
     if (const int64_t bytes = dense_bytes(block)) {
@@ -73,24 +83,19 @@ class Lookahead {
       add({channels.at_token(tensor, first), static_cast<int>(tokens), tensor.row_stride});
   }
 
-  void add_histories() const {
+  void add_conv(const Channels& channels) const {
     const int width = problem_.options.conv_width;
-    const auto add_conv = [&](const Channels& channels) {
-      const Conv& conv = channels.conv();
-      if (conv.weight) add({channels.of(conv.weight, 0), width, conv.weight.inner_stride});
-      if (!conv.history_in || task_.sequence.read_slot < 0) return;
-      add({channels.of(conv.history_in, task_.sequence.read_slot), width - 1,
-           conv.history_in.inner_stride});
-    };
-    add_conv(io_.channels(kQuery));
-    add_conv(io_.channels(kKey));
-    for (int member = 0; member < task_.members; ++member) add_conv(io_.channels(kValue, member));
+    const Conv& conv = channels.conv();
+    if (conv.weight) add({channels.of(conv.weight, 0), width, conv.weight.inner_stride});
+    if (!conv.history_in || task_.sequence.read_slot < 0) return;
+    add({channels.of(conv.history_in, task_.sequence.read_slot), width - 1,
+         conv.history_in.inner_stride});
   }
 
   const Problem& problem_;
   const Task& task_;
   const Scratch& scratch_;
-  TaskIo io_;
+
   Prefetcher& prefetcher_;
 };
 

@@ -60,6 +60,11 @@ GDN_INLINE Pack<N> one_over_sigmoid(const Pack<N>& x) {
              power_of_two(rounded), 1.0F);
 }
 
+template <int N>
+GDN_INLINE Pack<N> silu(const Pack<N>& x) {
+  return x / one_over_sigmoid(x);
+}
+
 // max(x, 0) + log(1 + y) with y = exp(-|x|), and log(1 + y) = 2 atanh(s) with s = y / (2 + y).
 template <int N>
 GDN_INLINE Pack<N> softplus(const Pack<N>& x) {

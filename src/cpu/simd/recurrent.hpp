@@ -30,7 +30,7 @@ class Recurrent {
             run_span<ValueMajorSweep, N>(first, end, from, work, to, column);
           });
     } else if (end - first == 1) {
-      // One token is bound by memory, which likes long rows; more like a span that stays in cache.
+      // One token needs fewer registers, and is bound by memory, which likes long rows.
       for_each_span<kDecodeVectors>(tile_.columns, run_columns);
     } else {
       for_each_span<kSweepVectors>(tile_.columns, run_columns);
@@ -56,16 +56,14 @@ class Recurrent {
         store(u + i, tile_.beta[t] * (load(tile_.value.row(t) + i) - load(pass.recalled + i)));
       }
       const bool last = t + 1 == end;
-      pass = {pass.to,
-              last ? to : work,
-              pass.key_dim,
-              tile_.decay[t],
-              tile_.key(t),
-              tile_.query(t),
-              probe(t + 1),
-              u,
-              tile_.output.row(t),
-              pass.recalled};
+      pass.from = t == first ? from : work;
+      pass.to = last ? to : work;
+      pass.decay = tile_.decay[t];
+      pass.key = tile_.key(t);
+      pass.query = tile_.query(t);
+      pass.next_probe = probe(t + 1);
+      pass.u = u;
+      pass.output = tile_.output.row(t);
       if (last) {
         Sweep<N>::template run<true, false>(pass, column, buffers_.prefetcher);
       } else {

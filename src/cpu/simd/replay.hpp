@@ -17,10 +17,12 @@ void replay_tile(Tile& tile, State from, State to, Prefetcher& prefetcher) {
   for_each_span<8>(floats, [&]<int N>(Block<N>, int first) {
     Trickle ahead = prefetcher.trickle(rows * N, rows);
     for (int row = 0; row < rows; ++row) {
-      ahead.next<N * sizeof(Vec)>();
       Vec state[N];
       GDN_UNROLL
-      for (int n = 0; n < N; ++n) state[n] = load(from.row(row) + first + n * kLanes);
+      for (int n = 0; n < N; ++n) {
+        ahead.with_vector<N, kCacheLine / sizeof(Vec)>(n);
+        state[n] = load(from.row(row) + first + n * kLanes);
+      }
       for (int t = 0; t < tokens; ++t) {
         const float* decay = tile.decay[t];
         const float* key = tile.key(t);

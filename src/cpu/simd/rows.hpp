@@ -13,7 +13,7 @@ struct Row {
   int count;
 
   // The row `elements` further on.
-  [[nodiscard]] Row shifted(int64_t elements) const {
+  [[nodiscard]] GDN_INLINE Row shifted(int64_t elements) const {
     return {data + elements * element_bytes(dtype), dtype, stride, count};
   }
 
@@ -23,7 +23,7 @@ struct Row {
   }
 };
 
-inline Row channels_of(const Tensor& tensor, std::byte* head, int first, int count) {
+GDN_INLINE Row channels_of(const Tensor& tensor, std::byte* head, int first, int count) {
   return Row{head, tensor.dtype, tensor.channel_stride, count}.shifted(first *
                                                                        tensor.channel_stride);
 }
@@ -86,7 +86,7 @@ GDN_INLINE void regroup(const Vec (&in)[Rows], Vec (&out)[Rows]) {
 // Calls body(Block<Rows>, i) for each whole vector of interleaved rows, and returns how many
 // elements of a row that covered: none, unless it is a convolution of width 4 or its history.
 template <class Body>
-GDN_INLINE int for_each_interleaved(Row row, int rows, int64_t step, const Body& body) {
+GDN_INLINE int for_each_interleaved(const Row& row, int rows, int64_t step, const Body& body) {
   if (step != 1 || row.stride != rows || (rows != 3 && rows != 4)) return 0;
   const int whole = row.count / kLanes * kLanes;
   for (int i = 0; i < whole; i += kLanes) rows == 3 ? body(Block<3>(), i) : body(Block<4>(), i);
@@ -94,16 +94,20 @@ GDN_INLINE int for_each_interleaved(Row row, int rows, int64_t step, const Body&
 }
 
 // Loads `rows` rows that lie `step` elements apart into buffers `pitch` floats apart.
-[[gnu::noinline]] inline void load_rows(Row row, int rows, int64_t step, float* to, int64_t pitch) {
-  with_format(row.dtype, [=]<class F>(F /*format*/) {
+[[gnu::noinline]] inline void load_rows(const Row& row, int rows, int64_t step, float* to,
+                                        int64_t pitch) {
+  with_format(row.dtype, [&]<class F>(F /*format*/) GDN_INLINE_LAMBDA {
     const auto* data = reinterpret_cast<const typename F::Element*>(row.data);
-    int done = for_each_interleaved(row, rows, step, [=]<int Rows>(Block<Rows>, int i) {
-      Vec interleaved[Rows];
-      Vec apart[Rows];
-      for (int r = 0; r < Rows; ++r) interleaved[r] = F::read(data + i * Rows + r * kLanes);
-      regroup<Rows, false>(interleaved, apart);
-      for (int r = 0; r < Rows; ++r) store(to + r * pitch + i, apart[r]);
-    });
+    int done =
+        for_each_interleaved(row, rows, step, [&]<int Rows>(Block<Rows>, int i) GDN_INLINE_LAMBDA {
+          Vec interleaved[Rows];
+          Vec apart[Rows];
+          GDN_UNROLL
+          for (int r = 0; r < Rows; ++r) interleaved[r] = F::read(data + i * Rows + r * kLanes);
+          regroup<Rows, false>(interleaved, apart);
+          GDN_UNROLL
+          for (int r = 0; r < Rows; ++r) store(to + r * pitch + i, apart[r]);
+        });
     if (row.stride == 1) {
       done = row.count / kLanes * kLanes;
       for (int r = 0; r < rows; ++r) {
@@ -123,17 +127,20 @@ GDN_INLINE int for_each_interleaved(Row row, int rows, int64_t step, const Body&
   });
 }
 
-[[gnu::noinline]] inline void store_rows(Row row, int rows, int64_t step, const float* from,
+[[gnu::noinline]] inline void store_rows(const Row& row, int rows, int64_t step, const float* from,
                                          int64_t pitch) {
-  with_format(row.dtype, [=]<class F>(F /*format*/) {
+  with_format(row.dtype, [&]<class F>(F /*format*/) GDN_INLINE_LAMBDA {
     auto* data = reinterpret_cast<typename F::Element*>(row.data);
-    int done = for_each_interleaved(row, rows, step, [=]<int Rows>(Block<Rows>, int i) {
-      Vec apart[Rows];
-      Vec interleaved[Rows];
-      for (int r = 0; r < Rows; ++r) apart[r] = load(from + r * pitch + i);
-      regroup<Rows, true>(apart, interleaved);
-      for (int r = 0; r < Rows; ++r) F::write(data + i * Rows + r * kLanes, interleaved[r]);
-    });
+    int done =
+        for_each_interleaved(row, rows, step, [&]<int Rows>(Block<Rows>, int i) GDN_INLINE_LAMBDA {
+          Vec apart[Rows];
+          Vec interleaved[Rows];
+          GDN_UNROLL
+          for (int r = 0; r < Rows; ++r) apart[r] = load(from + r * pitch + i);
+          regroup<Rows, true>(apart, interleaved);
+          GDN_UNROLL
+          for (int r = 0; r < Rows; ++r) F::write(data + i * Rows + r * kLanes, interleaved[r]);
+        });
     if (row.stride == 1) {
       done = row.count / kLanes * kLanes;
       for (int r = 0; r < rows; ++r) {
@@ -153,11 +160,22 @@ GDN_INLINE int for_each_interleaved(Row row, int rows, int64_t step, const Body&
   });
 }
 
-inline void load_row(Row row, float* to) { load_rows(row, 1, 0, to, 0); }
-inline void store_row(Row row, const float* from) { store_rows(row, 1, 0, from, 0); }
+GDN_INLINE float load_number(const std::byte* from, gdn_dtype dtype) {
+  if (dtype == GDN_F32) return *reinterpret_cast<const float*>(from);
+  const Halves half = {*reinterpret_cast<const uint16_t*>(from)};
+  return (dtype == GDN_BF16 ? from_bf16(half) : from_f16(half))[0];
+}
+
+GDN_INLINE void load_row(const Row& row, float* to) {
+  // A decode's gate is a row of one, and all else waits for it.
+  if (row.count == 1) return store(to, Vec{load_number(row.data, row.dtype)});
+  load_rows(row, 1, 0, to, 0);
+}
+
+inline void store_row(const Row& row, const float* from) { store_rows(row, 1, 0, from, 0); }
 
 // The row in fp32: where it lies if that will do, else in `buffer`.
-inline const float* read_row(Row row, float* buffer) {
+GDN_INLINE const float* read_row(const Row& row, float* buffer) {
   if (row.is_direct()) return reinterpret_cast<const float*>(row.data);
   load_row(row, buffer);
   return buffer;

@@ -19,7 +19,7 @@ struct Slot {
   [[nodiscard]] bool is_direct() const { return first_row.is_direct() && rows % kLanes == 0; }
   [[nodiscard]] bool is_transposed() const { return row_step == 1 && first_row.stride != 1; }
   [[nodiscard]] State state() const { return {reinterpret_cast<float*>(first_row.data), row_step}; }
-  [[nodiscard]] Slot transposed() const {
+  [[nodiscard]] GDN_INLINE Slot transposed() const {
     return {{first_row.data, first_row.dtype, row_step, rows}, first_row.count, first_row.stride};
   }
 };
@@ -50,7 +50,7 @@ class States {
     return {memory, state_pitch(key_major_ ? task_.columns : key_dim_)};
   }
 
-  [[nodiscard]] Slot slot(const Tensor& tensor, int64_t index, int head) const {
+  [[nodiscard]] GDN_INLINE Slot slot(const Tensor& tensor, int64_t index, int head) const {
     const Row columns{tensor.at(index, head), tensor.dtype, tensor.inner_stride, task_.columns};
     const Slot by_key{columns.shifted(task_.first_column * tensor.inner_stride), key_dim_,
                       tensor.channel_stride};

@@ -45,10 +45,8 @@ struct KeyTerms {
     if constexpr (Recall) recalled = fma(probe, state, recalled);
   }
 
-  // A step makes at least two passes, or three if one of them does both jobs.
-  static constexpr int fetch_bytes(int vectors) {
-    return vectors * sizeof(Vec) / (Apply && Recall ? 4 : 2);
-  }
+  // A step makes at least two passes, so none needs to fetch more than half of what it reads.
+  static constexpr int kVectorsPerFetch = kCacheLine / sizeof(Vec) * (Apply && Recall ? 4 : 2);
 };
 
 // Layout kv: vectors run along the columns, so each lane sums its own column.
@@ -68,11 +66,11 @@ struct KeyMajorSweep {
     const float* from = pass.from.data + column;
     float* to = pass.to.data + column;
     for (int k = 0; k < pass.key_dim; ++k, from += pass.from.pitch, to += pass.to.pitch) {
-      ahead.next<Terms::fetch_bytes(N)>();
       Terms terms;
       terms.read(pass, k, [&](const float* x) { return splat(*x); });
       GDN_UNROLL
       for (int n = 0; n < N; ++n) {
+        ahead.with_vector<N, Terms::kVectorsPerFetch>(n);
         terms.visit(from + n * kLanes, to + n * kLanes, u[n], output[n], recalled[n]);
       }
     }
@@ -106,12 +104,12 @@ struct ValueMajorSweep {
       const float* from = pass.from.row(column) + k;
       float* to = pass.to.row(column) + k;
       for (int j = 0; j < kColumns; ++j, from += pass.from.pitch, to += pass.to.pitch) {
-        ahead.next<Terms::fetch_bytes(Keys)>();
         const Vec u = Apply ? splat(pass.u[column + j]) : Vec{};
         Vec output = Apply && k > 0 ? outputs[j] : Vec{};
         Vec recalled = Recall && k > 0 ? recalls[j] : Vec{};
         GDN_UNROLL
         for (int n = 0; n < Keys; ++n) {
+          ahead.with_vector<Keys, Terms::kVectorsPerFetch>(n);
           terms[n].visit(from + n * kLanes, to + n * kLanes, u, output, recalled);
         }
         if constexpr (Apply) outputs[j] = output;

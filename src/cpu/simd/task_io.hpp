@@ -1,7 +1,7 @@
 // A task's tokens on their way into the tile and out of it. Options end here.
 #pragma once
 
-#include "cpu/simd/convolution.hpp"
+#include "cpu/simd/decode_convolution.hpp"
 #include "cpu/simd/gates.hpp"
 
 namespace gdn::cpu::GDN_ISA {
@@ -15,17 +15,20 @@ class TaskIo {
         task_(task),
         scratch_(scratch),
         buffers_(scratch.buffers()),
-        tile_(buffers_.tile) {}
+        tile_(buffers_.tile),
+        convolves_in_passing_(task.sequence.length == 1 &&
+                              problem.operation != Operation::kConvolve &&
+                              has_usual_convolution(problem)) {}
 
-  [[nodiscard]] int head(int member) const {
+  // Whether loading a token also saves the convolution's history.
+  [[nodiscard]] bool convolves_in_passing() const { return convolves_in_passing_; }
+
+  [[nodiscard]] GDN_INLINE int head(int member) const {
     return options_.value_head_of(task_.key_head, task_.first_member + member);
   }
 
-  [[nodiscard]] Channels channels(Stream stream, int member = 0) const {
-    if (stream != kValue) {
-      return {problem_, task_.sequence, stream, task_.key_head, 0, options_.key_dim};
-    }
-    return {problem_, task_.sequence, stream, head(member), task_.first_column, task_.columns};
+  [[nodiscard]] GDN_INLINE Channels channels(Stream stream, int member = 0) const {
+    return Channels::in_task(problem_, task_, stream, member);
   }
 
   // Calls body(channels, taps) for each part of q, k and v that this task alone writes for.
@@ -39,7 +42,7 @@ class TaskIo {
   }
 
   void load_weights(int member) const {
-    if (options_.conv_width == 0) return;
+    if (options_.conv_width == 0 || convolves_in_passing_) return;
     if (member == 0) {
       load_taps(channels(kQuery), scratch_.taps(kQuery, 0), buffers_);
       load_taps(channels(kKey), scratch_.taps(kKey, 0), buffers_);
@@ -50,10 +53,8 @@ class TaskIo {
   // Starts a tile with what the group shares.
   void load_keys(int64_t first, int tokens) const {
     tile_.tokens = tokens;
-    load_channels(channels(kKey), scratch_.taps(kKey, 0), first, tokens, tile_.key(0), 2 * kPitch,
-                  buffers_);
-    load_channels(channels(kQuery), scratch_.taps(kQuery, 0), first, tokens, tile_.query(0),
-                  2 * kPitch, buffers_);
+    load_stream(kKey, 0, first, tile_.key(0), 2 * kPitch);
+    load_stream(kQuery, 0, first, tile_.query(0), 2 * kPitch);
     const auto scale = static_cast<float>(options_.scale);
     const int dim = tile_.key_dim;
     if (!options_.qk_l2norm) {
@@ -76,8 +77,7 @@ class TaskIo {
     tile_.value = options_.conv_width == 0 ? rows_of(problem_.v, columns, first) : Matrix{};
     if (tile_.value.data == nullptr) {
       tile_.value = {tile_.u[0], kPitch};
-      load_channels(columns, scratch_.taps(kValue, member), first, tile_.tokens, tile_.u[0], kPitch,
-                    buffers_);
+      load_stream(kValue, member, first, tile_.u[0], kPitch);
     }
     tile_.output =
         problem_.o && !options_.gated_norm ? rows_of(problem_.o, columns, first) : Matrix{};
@@ -103,6 +103,16 @@ class TaskIo {
   }
 
  private:
+  void load_stream(Stream stream, int member, int64_t first, float* to, int pitch) const {
+    if (convolves_in_passing_) {
+      convolve_decode(channels(stream, member), stream == kValue || task_.closes_group, to,
+                      buffers_);
+    } else {
+      load_channels(channels(stream, member), scratch_.taps(stream, member), first, tile_.tokens,
+                    to, pitch, buffers_);
+    }
+  }
+
   // The caller's own rows, or null if vector loops cannot work on them.
   static Matrix rows_of(const Tensor& tensor, const Channels& columns, int64_t first) {
     const Row row = columns.at_token(tensor, first);
@@ -155,6 +165,7 @@ class TaskIo {
   const Scratch& scratch_;
   Buffers& buffers_;
   Tile& tile_;
+  bool convolves_in_passing_;
 };
 
 }  // namespace gdn::cpu::GDN_ISA

@@ -1,5 +1,12 @@
-// What follows from an instruction set's few definitions (see isa/): memory access, shuffles and
-// the loops that cut a range into register-sized blocks.
+// What follows from an instruction set's few definitions: memory access, shuffles and the loops
+// that cut a range into register-sized blocks. A file in isa/ defines
+//
+//   Vec, Bits, Halves   kLanes floats, 32-bit integers and 16-bit integers
+//   splat, fma, widen, narrow, from_f16, to_f16
+//   kChunkTokens                    tokens in a tile
+//   kProductRows, kProductVectors   the block of sums that a matrix product keeps in registers
+//   kSweepVectors, kDecodeVectors   the span of a recurrent pass, over several tokens and over one
+//   kMathVectors                    vectors that go through an elementwise formula together
 #pragma once
 
 namespace gdn::cpu::GDN_ISA {
