@@ -7,12 +7,14 @@ GDNKIT_GGML_ROOT ?= $$(scripts/install-llama-cpp $(BUILD)/llama.cpp)
 
 BUILD_PACKAGES = g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libboost-context-dev
 TEST_PACKAGES = $(BUILD_PACKAGES) libgtest-dev libsimde-dev
+KIT_PACKAGES = libcli11-dev nlohmann-json3-dev libgtest-dev
+GPU_KIT ?= build-kit
 
 # Only a new build directory takes its generator from this.
 export CMAKE_GENERATOR ?= Ninja
 CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DGDNKIT_TOOLS=ON $(CMAKE_FLAGS)
 
-.PHONY: build run test configure-tests lint clean test-python bench
+.PHONY: build run test configure-tests lint clean test-python bench gpu-check gpu-kit
 
 build:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -42,6 +44,18 @@ bench:
 	scripts/install-python $(BUILD)
 	scripts/install-native-ggml $(BUILD)/native-ggml $(JOBS)
 	.venv/bin/python -m bench --ggml $(BUILD)/native-ggml/bin $(ARGS)
+
+# For a machine with a GPU. Alone of these commands it installs nothing, so it needs no network, and
+# it does not insist on Ninja.
+gpu-check:
+	CMAKE_GENERATOR="Unix Makefiles" scripts/gpu-check $(BUILD)-gpu-check $(JOBS) $(GPU_KIT)
+
+# Copies the libraries that gpu-check needs into a directory that can be carried to such a machine.
+gpu-kit:
+	@scripts/install-packages $(KIT_PACKAGES)
+	mkdir -p $(GPU_KIT)
+	dpkg --listfiles $(KIT_PACKAGES) | sed -n 's|^/usr/|usr/|p' | grep -v '^usr/share/doc' | \
+	  tar -C / --no-recursion --files-from - -cf - | tar -C $(GPU_KIT) -xf -
 
 clean:
 	rm -rf $(BUILD)

@@ -23,6 +23,7 @@ set_target_properties(engine_loop PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 add_test(NAME examples.engine_loop COMMAND engine_loop)
 
 add_subdirectory(kernels)
+add_subdirectory(gpu)
 add_subdirectory(api)
 add_subdirectory(fuzz)
 add_subdirectory(packaging)

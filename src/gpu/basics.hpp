@@ -28,6 +28,12 @@ GDN_HOST_DEVICE constexpr T greater(T a, T b) {
   return a < b ? b : a;
 }
 
+// Unlike ?: on two variables, it cannot become a choice between their addresses.
+template <class T>
+GDN_HOST_DEVICE constexpr T choose(bool first, T a, T b) {
+  return first ? a : b;
+}
+
 template <class Int>
 GDN_HOST_DEVICE constexpr Int pieces(Int total, Int piece) {
   return (total + piece - 1) / piece;

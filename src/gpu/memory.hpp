@@ -5,45 +5,45 @@
 
 namespace gdn::gpu::GDN_PLATFORM {
 
-// An element is stored as float or, for both 16-bit types, as uint16_t.
-GDN_DEVICE float widen(float stored, gdn_dtype /*dtype*/) { return stored; }
-GDN_DEVICE float widen(uint16_t stored, gdn_dtype dtype) {
-  return dtype == GDN_BF16 ? same_bits<float>(uint32_t{stored} << 16) : from_f16(stored);
+// The number in a word; for 16-bit types, that in its lower (0) or upper (1) half.
+GDN_DEVICE float widen(uint32_t word, int half, gdn_dtype dtype) {
+  if (dtype == GDN_F32) return same_bits<float>(word);
+  const uint32_t bits = word >> 16 * half;
+  return dtype == GDN_BF16 ? same_bits<float>(bits << 16) : from_f16(static_cast<uint16_t>(bits));
 }
 
+// A word of two numbers of a 16-bit type.
+GDN_DEVICE uint32_t narrow(float low, float high, gdn_dtype dtype) {
+  return dtype == GDN_BF16 ? to_bf16_pair(low, high) : to_f16(low) | uint32_t{to_f16(high)} << 16;
+}
+
+// The elements that one access takes from a run of `width`. Stored is float or uint16_t.
 template <class Stored>
-GDN_DEVICE Stored narrow(float x, gdn_dtype dtype) {
-  if constexpr (sizeof(Stored) == sizeof(float)) {
-    return x;
-  } else {
-    return dtype == GDN_BF16 ? static_cast<uint16_t>(to_bf16_pair(x, 0)) : to_f16(x);
-  }
+GDN_HOST_DEVICE constexpr int vector_size(int width) {
+  return lesser<int>(width, 16 / sizeof(Stored));
 }
 
-// A strided matrix. It reads as zeros outside its bounds, where writes are dropped, which lets
-// kernels work on padded shapes. An absent tensor gives a matrix with no rows.
+// A strided matrix in global memory. It reads as zeros outside its bounds, where writes are
+// dropped, which lets kernels work on padded shapes. An absent tensor gives a matrix with no rows.
 struct Plane {
   std::byte* data;
   gdn_dtype dtype;
   int rows, columns;
-  int64_t row_stride, column_stride;
+  int64_t row_bytes, column_bytes;
 
   [[nodiscard]] GDN_DEVICE bool holds(int row, int column) const {
     return row < rows && column < columns;
   }
 
-  template <class Stored>
+  template <class Stored = std::byte>
   [[nodiscard]] GDN_DEVICE Stored* at(int row, int column) const {
-    return reinterpret_cast<Stored*>(data) + row * row_stride + column * column_stride;
-  }
-
-  [[nodiscard]] GDN_DEVICE std::byte* address(int row, int column) const {
-    return data + (row * row_stride + column * column_stride) * element_bytes(dtype);
+    return in_global_memory(
+        reinterpret_cast<Stored*>(data + row * row_bytes + column * column_bytes));
   }
 
   [[nodiscard]] GDN_DEVICE float get(int row, int column) const {
     if (!holds(row, column)) return 0;
-    return dtype == GDN_F32 ? *at<float>(row, column) : widen(*at<uint16_t>(row, column), dtype);
+    return dtype == GDN_F32 ? *at<float>(row, column) : widen(*at<uint16_t>(row, column), 0, dtype);
   }
 
   GDN_DEVICE void set(int row, int column, float x) const {
@@ -51,125 +51,59 @@ struct Plane {
     if (dtype == GDN_F32) {
       *at<float>(row, column) = x;
     } else {
-      *at<uint16_t>(row, column) = narrow<uint16_t>(x, dtype);
+      *at<uint16_t>(row, column) = static_cast<uint16_t>(narrow(x, 0, dtype));
     }
   }
 
   [[nodiscard]] GDN_DEVICE Plane transposed() const {
-    return {data, dtype, columns, rows, column_stride, row_stride};
+    return {data, dtype, columns, rows, column_bytes, row_bytes};
   }
 
-  // Whether each run of kCount columns is one aligned vector, wholly inside or outside.
-  template <class Stored, int kCount>
+  // The part at and after `origin`. Left to itself, the compiler would test every element's bounds
+  // ahead of the enclosing loops and run out of registers.
+  [[nodiscard]] GDN_DEVICE Plane from(Position origin) const {
+    Plane part = *this;
+    part.data += origin.row * row_bytes + origin.column * column_bytes;
+    part.rows = opaque(rows - origin.row);
+    part.columns = opaque(columns - origin.column);
+    return part;
+  }
+
+  // Whether runs of kWidth columns consist of aligned vectors, each wholly inside or outside.
+  template <int kWidth>
   [[nodiscard]] GDN_DEVICE bool has_vectors() const {
-    return column_stride == 1 && columns % kCount == 0 && row_stride % kCount == 0 &&
-           reinterpret_cast<uintptr_t>(data) % (kCount * sizeof(Stored)) == 0;
+    const int count = dtype == GDN_F32 ? vector_size<float>(kWidth) : vector_size<uint16_t>(kWidth);
+    const int size = dtype == GDN_F32 ? 4 : 2;
+    const uintptr_t starts = reinterpret_cast<uintptr_t>(data) | (rows > 1 ? row_bytes : 0);
+    return kWidth == 1 || (column_bytes == size && (columns & (count - 1)) == 0 &&
+                           (starts & (count * size - 1)) == 0);
   }
 };
+
+GDN_DEVICE Plane plane_of(const Tensor& tensor, std::byte* data, int rows, int columns,
+                          int64_t row_stride, int64_t column_stride) {
+  const int64_t size = element_bytes(tensor.dtype);
+  return {data, tensor.dtype, rows, columns, row_stride * size, column_stride * size};
+}
 
 // One head's channels in `count` tokens of a sequence, from `first`, counted through the batch.
 GDN_DEVICE Plane token_plane(const Tensor& tensor, int64_t sequence, int64_t first, int count,
                              int head, int channels) {
   if (!tensor) return {};
-  return {tensor.at(first, head, sequence),
-          tensor.dtype,
-          count,
-          channels,
-          tensor.row_stride,
-          tensor.channel_stride};
+  return plane_of(tensor, tensor.at(first, head, sequence), count, channels, tensor.row_stride,
+                  tensor.channel_stride);
 }
 
 // One head of a slot: a state as K x V, or a history or weights as channels x taps.
 GDN_DEVICE Plane slot_plane(const Tensor& tensor, int64_t slot, int head, int rows, int columns) {
   if (!tensor || slot < 0) return {};
-  return {tensor.at(slot, head), tensor.dtype,       rows, columns,
-          tensor.channel_stride, tensor.inner_stride};
+  return plane_of(tensor, tensor.at(slot, head), rows, columns, tensor.channel_stride,
+                  tensor.inner_stride);
 }
 
 GDN_DEVICE Plane dense_plane(float* data, int rows, int columns) {
-  return {reinterpret_cast<std::byte*>(data), GDN_F32, rows, columns, columns, 1};
-}
-
-// kRuns pieces of rows, each kWidth columns long and starting at a multiple of kWidth.
-template <int kRuns, int kWidth>
-using Runs = Array<Floats<kWidth>, kRuns>;
-
-// Calls `vector` for each whole vector of the runs where the plane allows it, else `element` for
-// each of their elements, with the address, the run and the place in it.
-template <class Stored, int kRuns, int kWidth, class Start, class OnVector, class OnElement>
-GDN_DEVICE void visit_runs(const Plane& plane, Start start, OnVector vector, OnElement element) {
-  constexpr int kCount = lesser<int>(kWidth, 16 / sizeof(Stored));
-  const auto visit = [&](int step, auto action) {
-    GDN_UNROLL
-    for (int run = 0; run < kRuns; ++run) {
-      const Position first = start(run);
-      Stored* address = plane.at<Stored>(first.row, first.column);
-      GDN_UNROLL
-      for (int i = 0; i < kWidth; i += step) {
-        if (plane.holds(first.row, first.column + i)) {
-          action(address + i * plane.column_stride, run, i);
-        }
-      }
-    }
-  };
-  if constexpr (kCount > 1) {
-    if (plane.has_vectors<Stored, kCount>()) return visit(kCount, vector);
-  }
-  visit(1, element);
-}
-
-// Every load is under way before the first is converted.
-template <class Stored, int kRuns, int kWidth, class Start>
-GDN_DEVICE Runs<kRuns, kWidth> load_runs_as(const Plane& plane, Start start) {
-  constexpr int kCount = lesser<int>(kWidth, 16 / sizeof(Stored));
-  Array<Array<Array<Stored, kCount>, kWidth / kCount>, kRuns> stored = {};
-  visit_runs<Stored, kRuns, kWidth>(
-      plane, start,
-      [&](const auto* from, int run, int i) {
-        stored[run][i / kCount] = load_vector<Array<Stored, kCount>>(from);
-      },
-      [&](const Stored* from, int run, int i) { stored[run][i / kCount][i % kCount] = *from; });
-  Runs<kRuns, kWidth> runs;
-  GDN_UNROLL
-  for (int run = 0; run < kRuns; ++run) {
-    GDN_UNROLL
-    for (int i = 0; i < kWidth; ++i) {
-      runs[run][i] = widen(stored[run][i / kCount][i % kCount], plane.dtype);
-    }
-  }
-  return runs;
-}
-
-template <class Stored, int kRuns, int kWidth, class Start>
-GDN_DEVICE void store_runs_as(const Plane& plane, Start start, const Runs<kRuns, kWidth>& runs) {
-  constexpr int kCount = lesser<int>(kWidth, 16 / sizeof(Stored));
-  visit_runs<Stored, kRuns, kWidth>(
-      plane, start,
-      [&](auto* to, int run, int i) {
-        Array<Stored, kCount> vector;
-        GDN_UNROLL
-        for (int j = 0; j < kCount; ++j) vector[j] = narrow<Stored>(runs[run][i + j], plane.dtype);
-        store_vector(to, vector);
-      },
-      [&](Stored* to, int run, int i) { *to = narrow<Stored>(runs[run][i], plane.dtype); });
-}
-
-// `start(run)` is the Position at which a run begins.
-template <int kRuns, int kWidth, class Start>
-GDN_DEVICE Runs<kRuns, kWidth> load_runs(const Plane& plane, Start start) {
-  if (plane.rows == 0) return {};
-  return plane.dtype == GDN_F32 ? load_runs_as<float, kRuns, kWidth>(plane, start)
-                                : load_runs_as<uint16_t, kRuns, kWidth>(plane, start);
-}
-
-template <int kRuns, int kWidth, class Start>
-GDN_DEVICE void store_runs(const Plane& plane, Start start, const Runs<kRuns, kWidth>& runs) {
-  if (plane.rows == 0) return;
-  if (plane.dtype == GDN_F32) {
-    store_runs_as<float>(plane, start, runs);
-  } else {
-    store_runs_as<uint16_t>(plane, start, runs);
-  }
+  constexpr int64_t kSize = sizeof(float);
+  return {reinterpret_cast<std::byte*>(data), GDN_F32, rows, columns, columns * kSize, kSize};
 }
 
 // kCount floats of shared memory or the workspace, 16-byte aligned.

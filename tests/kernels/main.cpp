@@ -66,6 +66,7 @@ void register_kernel(const Kernel& kernel) {
   for (const Entry& entry : entries()) {
     if (entry.suite != nullptr) continue;
     if (entry.devices == Devices::kCpu && kernel.device() != GDN_DEVICE_CPU) continue;
+    if (entry.devices == Devices::kGpu && kernel.device() == GDN_DEVICE_CPU) continue;
     register_test(suite_of(kernel), entry.name, [&entry, kernel] { entry.body(kernel); });
   }
 }

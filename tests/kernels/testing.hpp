@@ -9,7 +9,7 @@ namespace tests {
 
 class Kernel;
 
-enum class Devices { kAll, kCpu };
+enum class Devices { kAll, kCpu, kGpu };
 
 bool add_test(const char* name, void (*body)(const Kernel&), Devices devices) noexcept;
 bool add_test(const char* suite, const char* name, void (*body)()) noexcept;
@@ -22,6 +22,7 @@ bool add_test(const char* suite, const char* name, void (*body)()) noexcept;
 // Runs as <device>/<kernel>.<name> for every available kernel, and for each device's own choice.
 #define KERNEL_TEST(name) KERNEL_TEST_ON(::tests::Devices::kAll, name)
 #define CPU_KERNEL_TEST(name) KERNEL_TEST_ON(::tests::Devices::kCpu, name)
+#define GPU_KERNEL_TEST(name) KERNEL_TEST_ON(::tests::Devices::kGpu, name)
 
 // Runs once.
 #define PLAIN_TEST(suite, name)                                                      \

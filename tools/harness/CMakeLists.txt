@@ -22,3 +22,15 @@ target_link_libraries(gdnkit_harness
   PUBLIC gdnkit_with_emulator PRIVATE nlohmann_json::nlohmann_json)
 # Nothing here is timed, and -O3 doubles the time to compile it.
 target_compile_options(gdnkit_harness PRIVATE "$<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>")
+
+foreach(platform CUDA HIP)
+  string(TOLOWER ${platform} name)
+  if(TARGET gdnkit_${name}_runtime)
+    add_library(gdnkit_harness_${name} OBJECT gpu_device.cpp)
+    target_compile_definitions(gdnkit_harness_${name} PRIVATE GDNKIT_HARNESS_${platform})
+    target_include_directories(gdnkit_harness_${name} PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
+    target_link_libraries(gdnkit_harness_${name} PRIVATE gdnkit_${name}_runtime)
+    target_sources(gdnkit_harness PRIVATE $<TARGET_OBJECTS:gdnkit_harness_${name}>)
+    target_compile_definitions(gdnkit_harness PRIVATE GDNKIT_HARNESS_${platform})
+  endif()
+endforeach()

@@ -1,6 +1,7 @@
 // The memory of a device, as much of it as running a case takes. Failures throw gdnkit::Error.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "harness/tensor.hpp"
@@ -25,6 +26,10 @@ class Device {
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
   virtual void synchronize() = 0;
   virtual void* stream() = 0;
+
+  // Returns something that repeats what `work` puts on stream(). A GPU records it as a graph.
+  using Work = std::function<void()>;
+  virtual Work capture(const Work& work) { return work; }
 };
 
 // The CPU and the emulator share the host's memory.

@@ -22,10 +22,8 @@ struct Rdna3 {
     Words<8> left;
     GDN_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const uint32_t own = pairs[i];
-      const uint32_t other = others[i];
-      left[i] = lane < 16 ? own : other;
-      left[i + 4] = lane < 16 ? other : own;
+      left[i] = choose(lane < 16, pairs[i], others[i]);
+      left[i + 4] = choose(lane < 16, others[i], pairs[i]);
     }
     return left;
   }

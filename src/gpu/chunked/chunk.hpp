@@ -51,9 +51,7 @@ struct ChunkView {
   [[nodiscard]] GDN_DEVICE RowSlice load_row(const Tensor& tensor, int head) const {
     const Plane rows = token_plane(tensor, tokens.index, tokens.start, length(), head,
                                    job.problem.options.key_dim);
-    return load_runs<kRuns, kWidth>(rows, [&](int run) {
-      return Position{row(), first_channel(run)};
-    });
+    return load_runs<kRuns, kWidth>(rows, {row(), first_channel(0)}, AlongRow{4 * kWidth});
   }
 
   // Past the chunk's end it is 0, since with no epsilon the padding's own would be infinite.
@@ -81,12 +79,7 @@ struct ChunkView {
   GDN_DEVICE void journal_keys(int key_head, const RowSlice& keys) const {
     const Plane rows = dense_plane(job.new_journal().key(key_head, tokens.start), length(),
                                    job.problem.options.key_dim);
-    store_runs(
-        rows,
-        [&](int run) {
-          return Position{row(), first_channel(run)};
-        },
-        keys);
+    store_runs(rows, {row(), first_channel(0)}, AlongRow{4 * kWidth}, keys);
   }
 
   // A chain's chunk and a tree differ only here.
@@ -113,16 +106,14 @@ struct ChunkView {
   // Calls body(lineage, target, its write keys) for the last token and for each with a snapshot.
   template <class Body>
   GDN_DEVICE void for_each_target(const ChunkScratch& scratch, int head, Body body) const {
-    const uint32_t snapshots = snapshot_tokens(scratch);
     auto* factors = reinterpret_cast<Factors*>(job.store.head_record(index, head));
+    const int last = length() - 1;
     GDN_NO_UNROLL
-    for (int t = -1; t < (snapshots != 0 ? kChunk : 0); ++t) {
-      const bool is_end = t < 0;
-      if (!is_end && !has_bit(snapshots, t)) continue;
+    for (uint32_t rest = snapshot_tokens(scratch) | 1U << last; rest != 0; rest &= rest - 1) {
+      const int t = lowest_bit(rest);
       Target* target =
-          is_end ? &factors->end : job.store.snapshot_record(scratch.first_snapshot[t], head);
-      body(scratch.lineage[is_end ? length() - 1 : t], *target,
-           is_end ? matrix(kWriteKeys) : keys_after(target));
+          t == last ? &factors->end : job.store.snapshot_record(scratch.first_snapshot[t], head);
+      body(scratch.lineage[t], *target, t == last ? matrix(kWriteKeys) : keys_after(target));
     }
   }
 };

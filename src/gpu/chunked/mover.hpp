@@ -1,25 +1,80 @@
 // The warps of the scan that talk to global memory: they fetch chunks ahead and store the outputs.
 // Types and strides end here, and the scanning warps never wait for anything but a barrier.
+//
+// A turn must not take longer than scanning a chunk, so addresses only ever step forward.
 #pragma once
 
 #include "gpu/chunked/stages.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
 
+// One kind of record, chunk after chunk. A team copies it in bursts of kPieces, at constant
+// offsets.
+template <int kPieces>
+struct RecordCursor {
+  static constexpr int kBurst = kPieces * kRecordPiece;
+  static_assert(kRecordPiece == 16 * kTeam);
+
+  const std::byte* next;
+  int64_t step;
+  int bytes;  // a multiple of kBurst
+
+  GDN_DEVICE void fetch(std::byte* to, int thread, int threads) {
+    GDN_NO_UNROLL
+    for (int at = thread / kTeam * kBurst + thread % kTeam * 16; at < bytes;
+         at += threads / kTeam * kBurst) {
+      GDN_UNROLL
+      for (int i = 0; i < kBurst; i += kRecordPiece) start_copy(to + at + i, next + at + i);
+    }
+    next += step;
+  }
+};
+
+// A thread's 16 values of one token, chunk after chunk.
+struct RunCursor {
+  Plane row;
+  int64_t tokens_left;  // this one included
+
+  GDN_DEVICE RunCursor(const ScanBlock& block, const Tensor& tensor, Position own) {
+    const Sequence& sequence = block.task.sequence;
+    row = token_plane(tensor, sequence.index, sequence.start + own.row, 1, block.head,
+                      block.job.problem.options.value_dim)
+              .from({0, block.first_value + own.column});
+    tokens_left = tensor && row.columns > 0 ? sequence.length - own.row : 0;
+    row.rows = 1;
+  }
+
+  GDN_DEVICE void advance() {
+    row.data += kChunk * row.row_bytes;
+    tokens_left -= kChunk;
+  }
+};
+
 class Mover {
  public:
   // `thread` is counted among the `threads` movers.
   GDN_DEVICE Mover(const ScanBlock& block, int thread, int threads)
       : block_(block),
-        job_(block.job),
         thread_(thread),
         threads_(threads),
-        token_(thread % kChunk),
-        column_(thread / kChunk * kTile) {}
+        own_{thread % kChunk, thread / kChunk * kTile},
+        values_(block, block.job.problem.v, own_),
+        outputs_(block, block.job.problem.o, own_) {
+    const ChunkStore& store = block.job.store;
+    const int owner =
+        store.format.per_channel ? block.head : block.job.problem.options.key_head_of(block.head);
+    const int key_bytes = store.format.key_record_bytes();
+    const int head_bytes = store.format.head_record_bytes();
+    keys_ = {store.key_record(block.task.first_chunk, owner), int64_t{key_bytes} * store.key_owners,
+             key_bytes};
+    heads_ = {store.head_record(block.task.first_chunk, block.head),
+              int64_t{head_bytes} * store.value_heads, head_bytes};
+  }
 
-  // Turn c starts when chunk c - 1 has been scanned, and refills the stage that held it.
-  GDN_DEVICE void run() const {
-    const int ahead = job_.scan_stages - 1;
+  // Turn c starts when chunk c - 1 has been scanned, and refills the stage that held it. A thread
+  // refills only the values whose outputs it has just taken, so movers need no barrier between.
+  GDN_DEVICE void run() {
+    const int ahead = block_.job.scan_stages - 1;
     const int64_t chunks = block_.chunks();
     int index = 0;
     GDN_NO_UNROLL
@@ -27,12 +82,16 @@ class Mover {
       if (turn >= 0) hand_over(ahead);
       std::byte* stage = block_.stage(index);
       const bool fetches = turn + ahead < chunks;
-      if (fetches) fetch_records(turn + ahead, stage);
-      close_copy_group();
-      if (column_ < block_.scanning_warps * kTile) {
-        if (turn > 0) store_outputs(turn - 1, stage);
-        if (fetches) fetch_values(turn + ahead, stage);
+      if (own_.column < block_.scanning_warps * kTile) {
+        float* staged = block_.value(stage, own_.row, own_.column);
+        if (turn > 0) store_outputs(staged);
+        if (fetches) fetch_values(staged);
       }
+      if (fetches) {
+        keys_.fetch(stage, thread_, threads_);
+        heads_.fetch(stage + block_.layout.head_record, thread_, threads_);
+      }
+      close_copy_group();
       if (ahead == 0 && fetches) hand_over(0);
     }
   }
@@ -48,51 +107,26 @@ class Mover {
     barrier();
   }
 
-  GDN_DEVICE void copy(std::byte* to, const std::byte* from, int bytes) const {
-    for (int at = 16 * thread_; at < bytes; at += 16 * threads_) start_copy(to + at, from + at);
+  GDN_DEVICE void fetch_values(float* staged) {
+    constexpr int kLead = 2 * kChunk;
+    if (values_.tokens_left > kLead) prefetch(values_.row.at(kLead, 0));
+    Floats<kTile> run = {};
+    if (values_.tokens_left > 0) run = load_run<kTile>(values_.row, {0, 0});
+    store_floats(staged, run);
+    values_.advance();
   }
 
-  GDN_DEVICE void fetch_records(int64_t chunk, std::byte* stage) const {
-    const ChunkStore& store = job_.store;
-    const int64_t index = block_.task.first_chunk + chunk;
-    const int owner =
-        store.format.per_channel ? block_.head : job_.problem.options.key_head_of(block_.head);
-    copy(stage, store.key_record(index, owner), store.format.key_record_bytes());
-    copy(stage + block_.layout.head_record, store.head_record(index, block_.head),
-         store.format.head_record_bytes());
-  }
-
-  [[nodiscard]] GDN_DEVICE Plane rows_of(const Tensor& tensor, int64_t chunk) const {
-    return token_plane(tensor, block_.task.sequence.index, block_.first_token(chunk),
-                       block_.length(chunk), block_.head, job_.problem.options.value_dim);
-  }
-
-  [[nodiscard]] GDN_DEVICE Position own_run() const {
-    return {token_, block_.first_value + column_};
-  }
-
-  // A thread refills only the values whose outputs it has just taken, so movers need no barrier.
-  GDN_DEVICE void fetch_values(int64_t chunk, std::byte* stage) const {
-    const Plane rows = rows_of(job_.problem.v, chunk);
-    const Position own = own_run();
-    const int later_token = token_ + 2 * kChunk;
-    if (chunk * kChunk + later_token < block_.task.sequence.length && own.column < rows.columns) {
-      prefetch(rows.address(later_token, own.column));
-    }
-    store_floats(block_.value(stage, token_, column_),
-                 load_runs<1, kTile>(rows, [&](int) { return own; })[0]);
-  }
-
-  GDN_DEVICE void store_outputs(int64_t chunk, std::byte* stage) const {
-    const Runs<1, kTile> outputs = {load_floats<kTile>(block_.value(stage, token_, column_))};
-    store_runs(
-        rows_of(job_.problem.o, chunk), [&](int) { return own_run(); }, outputs);
+  GDN_DEVICE void store_outputs(const float* staged) {
+    if (outputs_.tokens_left > 0) store_run(outputs_.row, {0, 0}, load_floats<kTile>(staged));
+    outputs_.advance();
   }
 
   const ScanBlock& block_;
-  const Job& job_;
   int thread_, threads_;
-  int token_, column_;
+  Position own_;  // a token of the chunk, and a value of the block
+  RunCursor values_, outputs_;
+  RecordCursor<8> keys_;   // the smallest matrix of keys is eight pieces
+  RecordCursor<3> heads_;  // the factors and each part of a triangle are three pieces
 };
 
 }  // namespace gdn::gpu::GDN_PLATFORM

@@ -9,7 +9,7 @@ namespace gdn::gpu::GDN_PLATFORM {
 class PrepareScalarKernel {
  public:
   static constexpr int kMaxThreads = kPrepareThreads;
-  static constexpr int kMinBlocks = 5;
+  static constexpr int kMinBlocks = 4;
 
   // After the common scratch, shared memory holds the tiles first and the teams' scratch later.
   static Grid grid(const Job& job, int64_t chunks) {

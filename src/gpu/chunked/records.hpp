@@ -13,6 +13,7 @@ constexpr int kTileBytes = 2 * kTileElements;
 constexpr int kChunk = 32;
 constexpr int kChunkTiles = kChunk / kTile;
 constexpr int kMaxChunkedKeyDim = 128;
+constexpr int kRecordPiece = 512;  // key and head records are a multiple of so many bytes
 
 // A tile is four 8 x 8 blocks of 128 bytes. Shared memory serves a block's rows, or its columns,
 // without bank conflicts, so tiles need no padding.
@@ -75,7 +76,7 @@ struct ChunkFormat {
     return 2 * triangle_offset(kChunkTiles, 0, parts);
   }
   [[nodiscard]] GDN_HOST_DEVICE int head_record_bytes() const {
-    return round_up<int>(sizeof(Factors), 128) + 2 * triangle_bytes();
+    return round_up<int>(sizeof(Factors), kRecordPiece) + 2 * triangle_bytes();
   }
   // A Target, then with per-channel gates its own write keys.
   [[nodiscard]] GDN_HOST_DEVICE int snapshot_record_bytes() const {

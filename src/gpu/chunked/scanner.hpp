@@ -19,7 +19,7 @@ class Scanner {
 
   GDN_DEVICE void run() {
     const Sequence& sequence = block_.task.sequence;
-    state_ = load_state(job_.problem.state_in, sequence.read_slot);
+    state_ = load_state(state_plane(job_.problem.state_in, sequence.read_slot));
     int index = 0;
     GDN_NO_UNROLL
     for (int64_t chunk = 0; chunk < block_.chunks(); ++chunk, index = block_.next_stage(index)) {
@@ -29,7 +29,7 @@ class Scanner {
       scan(chunk);
     }
     barrier();
-    store_state(job_.problem.state_out, sequence.write_slot, state_);
+    store_tiles(state_plane(job_.problem.state_out, sequence.write_slot), state_);
   }
 
  private:
@@ -37,7 +37,7 @@ class Scanner {
   using Left = typename Tiles<Arch>::template Operand<kParts>;
   using State = Array<Sums, kKeyTiles>;     // values x keys
   using Tokens = Array<Sums, kChunkTiles>;  // values x tokens
-  static constexpr int kStateFloats = kKeyTiles * Arch::kSums;
+  using Weighted = Array<Left, kChunkTiles>;
 
   // head_record.hpp has the formulas.
   GDN_DEVICE void scan(int64_t chunk) {
@@ -47,8 +47,9 @@ class Scanner {
     Tokens updates = {};
     add_triangle(updates, residuals(recalled), format().solver(head_record()));
     if (job_.is_verify()) journal(chunk, updates);
-    if (factors().snapshot_tokens != 0) take_snapshots(updates);
-    state_ = advanced(updates, factors().end, [&](int offset) { return staged_keys(offset); });
+    if (factors().snapshot_tokens != 0) take_snapshots(chunk, updates);
+    state_ = advanced<kKeyTiles>(0, weigh(updates, factors().end), factors().end,
+                                 [&](int offset) { return staged_keys(offset); });
     GDN_UNROLL
     for (int t = 0; t < kChunkTiles; ++t) {
       outputs[t] = tiles_.scale_columns(outputs[t], factors().query_weight + t * kTile);
@@ -99,23 +100,33 @@ class Scanner {
     }
   }
 
-  // The state after the target's token. `write_keys` loads the tile at an offset, transposed.
-  template <class LoadKeys>
-  [[nodiscard]] GDN_DEVICE State advanced(const Tokens& updates, const Target& target,
-                                          LoadKeys write_keys) const {
-    State next;
+  [[nodiscard]] GDN_DEVICE Weighted weigh(const Tokens& updates, const Target& target) const {
+    Weighted weighted;
     GDN_UNROLL
-    for (int j = 0; j < kKeyTiles; ++j) {
-      next[j] = tiles_.scale_columns(state_[j], target.decay + j * kTile);
+    for (int s = 0; s < kChunkTiles; ++s) {
+      const Sums sums = tiles_.scale_columns(updates[s], target.weight + s * kTile);
+      weighted[s] = tiles_.template as_left<kParts>(sums);
+    }
+    return weighted;
+  }
+
+  // kCount tiles of the state after the target's token, from tile `first`. `write_keys` loads the
+  // tile at an offset, transposed.
+  template <int kCount, class LoadKeys>
+  [[nodiscard]] GDN_DEVICE Array<Sums, kCount> advanced(int first, const Weighted& updates,
+                                                        const Target& target,
+                                                        LoadKeys write_keys) const {
+    Array<Sums, kCount> next;
+    GDN_UNROLL
+    for (int j = 0; j < kCount; ++j) {
+      next[j] = tiles_.scale_columns(state_[first + j], target.decay + (first + j) * kTile);
     }
     GDN_UNROLL
     for (int s = 0; s < kChunkTiles; ++s) {
-      const Left weighted = tiles_.template as_left<kParts>(
-          tiles_.scale_columns(updates[s], target.weight + s * kTile));
       GDN_UNROLL
-      for (int j = 0; j < kKeyTiles; ++j) {
-        tiles_.multiply_add(next[j], weighted,
-                            write_keys(key_tile_offset(s, j, kKeyTiles, kKeyParts)));
+      for (int j = 0; j < kCount; ++j) {
+        tiles_.multiply_add(next[j], updates[s],
+                            write_keys(key_tile_offset(s, first + j, kKeyTiles, kKeyParts)));
       }
     }
     return next;
@@ -127,20 +138,39 @@ class Scanner {
   }
 
   // A snapshot is one more product from the same updates, so it changes no other result.
-  GDN_DEVICE void take_snapshots(const Tokens& updates) const {
+  GDN_DEVICE void take_snapshots(int64_t chunk, const Tokens& updates) const {
     GDN_NO_UNROLL
-    for (int token = 0; token < kChunk; ++token) {
+    for (uint32_t tokens = warp_uniform(factors().snapshot_tokens); tokens != 0;
+         tokens &= tokens - 1) {
+      const int token = lowest_bit(tokens);
       int32_t m = warp_uniform(factors().first_snapshot[token]);
-      if (m < 0) continue;
-      Target* target = job_.store.snapshot_record(m, block_.head);
-      const State snapshot = advanced(updates, *target, [&](int offset) {
-        return format().per_channel
-                   ? tiles_.template gather_right_transposed<kKeyParts>(keys_after(target) + offset)
-                   : staged_keys(offset);
-      });
-      for (; m >= 0; m = job_.schedule.next_snapshot[m]) {
-        store_state(job_.problem.snapshots, job_.problem.snapshot_slot(m), snapshot);
+      // The usual checkpoint ends a chunk, and finds all that it needs in the stage.
+      Target* record =
+          token + 1 < block_.length(chunk) ? job_.store.snapshot_record(m, block_.head) : nullptr;
+      GDN_NO_UNROLL
+      while (m >= 0) {
+        const int64_t slot = job_.problem.snapshot_slot(m);
+        m = job_.schedule.next_snapshot[m];
+        take_snapshot(updates, record, slot);
       }
+    }
+  }
+
+  // A few tiles at a time, since not every GPU has the registers for a second state.
+  GDN_DEVICE void take_snapshot(const Tokens& updates, Target* record, int64_t slot) const {
+    constexpr int kSlab = 4;
+    const Target& target = record != nullptr ? *record : factors().end;
+    const Weighted weighted = weigh(updates, target);
+    const auto write_keys = [&](int offset) {
+      return format().per_channel && record != nullptr
+                 ? tiles_.template gather_right_transposed<kKeyParts>(keys_after(record) + offset)
+                 : staged_keys(offset);
+    };
+    const Plane snapshot = state_plane(job_.problem.snapshots, slot);
+    GDN_UNROLL
+    for (int first = 0; first < kKeyTiles; first += kSlab) {
+      store_tiles(snapshot.from({0, first * kTile}),
+                  advanced<kSlab>(first, weighted, target, write_keys));
     }
   }
 
@@ -148,9 +178,7 @@ class Scanner {
     const Plane rows =
         dense_plane(job_.new_journal().update(block_.head, block_.first_token(chunk)),
                     block_.length(chunk), job_.problem.options.value_dim);
-    for_each_token([&](int t, int i, Position at) {
-      rows.set(at.column, block_.first_value + at.row, updates[t][i]);
-    });
+    store_tiles(rows.transposed(), updates);
   }
 
   // Calls body(tile, sum, place) with the value counted in the block and the token in the chunk.
@@ -170,26 +198,32 @@ class Scanner {
     return *block_.value(stage_, at.column, at.row);
   }
 
-  // Where a lane's n-th float of the state lies in the K x V matrix.
-  [[nodiscard]] GDN_DEVICE Position state_at(int n) const {
-    const Position at = tiles_.sum_at(n % Arch::kSums);
-    return {n / Arch::kSums * kTile + at.column, block_.first_value + column_ + at.row};
+  // Where a lane's n-th sum lies in a row of tiles, from its first one.
+  struct SumStep {
+    GDN_DEVICE Position operator()(int n) const {
+      const Position at = Arch::sum_at(0, n % Arch::kSums);
+      return {at.row, n / Arch::kSums * kTile + at.column};
+    }
+  };
+
+  [[nodiscard]] GDN_DEVICE Position first_sum() const {
+    return {block_.first_value + column_ + tiles_.sum_at(0).row, tiles_.sum_at(0).column};
   }
 
   [[nodiscard]] GDN_DEVICE Plane state_plane(const Tensor& buffer, int64_t slot) const {
     const Options& options = job_.problem.options;
-    return slot_plane(buffer, slot, block_.head, options.key_dim, options.value_dim);
+    return slot_plane(buffer, slot, block_.head, options.key_dim, options.value_dim).transposed();
   }
 
-  [[nodiscard]] GDN_DEVICE State load_state(const Tensor& buffer, int64_t slot) const {
-    return same_bits<State>(
-        load_runs<kStateFloats, 1>(state_plane(buffer, slot), [&](int n) { return state_at(n); }));
+  // Both take a plane with values along its rows.
+
+  [[nodiscard]] GDN_DEVICE State load_state(const Plane& plane) const {
+    return same_bits<State>(load_runs<kKeyTiles * Arch::kSums, 1>(plane, first_sum(), SumStep{}));
   }
 
-  GDN_DEVICE void store_state(const Tensor& buffer, int64_t slot, const State& state) const {
-    store_runs(
-        state_plane(buffer, slot), [&](int n) { return state_at(n); },
-        same_bits<Runs<kStateFloats, 1>>(state));
+  template <int kCount>
+  GDN_DEVICE void store_tiles(const Plane& plane, const Array<Sums, kCount>& row) const {
+    store_runs(plane, first_sum(), SumStep{}, same_bits<Runs<kCount * Arch::kSums, 1>>(row));
   }
 
   // With constants where possible, so that offsets in the stage become immediates.

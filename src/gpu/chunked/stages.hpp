@@ -4,7 +4,7 @@
 #pragma once
 
 #include "gpu/job.hpp"
-#include "gpu/memory.hpp"
+#include "gpu/runs.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
 

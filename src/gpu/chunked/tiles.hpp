@@ -2,7 +2,8 @@
 //
 // An architecture (arch/) gives:
 //   kLanes, kSums, kWords  a warp's lanes, and a lane's floats of sums and words of an operand
-//   sum_at(lane, i)        where a lane's i-th sum lies; sums 2j and 2j + 1 are neighbours in a row
+//   sum_at(lane, i)        where a lane's i-th sum lies: at sum_at(lane, 0) + sum_at(0, i), with
+//                          sums 2j and 2j + 1 neighbours in a row
 //   right_at(lane, i)      likewise for the right operand's elements
 //   left_from(pairs, lane) the left operand that equals sums rounded to pairs of bf16
 //   multiply_add(left, right, sums)
@@ -107,14 +108,16 @@ struct Tiles {
   // Element by element, from any memory.
   template <int kParts>
   [[nodiscard]] GDN_DEVICE Operand<kParts> gather_right_transposed(const uint16_t* tile) const {
+    const auto offset_of = [](Position at) { return tile_offset(at.column, at.row); };
+    const uint16_t* first = tile + offset_of(Arch::right_at(lane, 0));
     return each_part<kParts>([&](int offset) {
-      Array<uint16_t, 2 * Arch::kWords> elements;
+      Part part;
       GDN_UNROLL
-      for (int i = 0; i < 2 * Arch::kWords; ++i) {
-        const Position at = Arch::right_at(lane, i);
-        elements[i] = tile[offset + tile_offset(at.column, at.row)];
+      for (int i = 0; i < Arch::kWords; ++i) {
+        part[i] = first[offset + offset_of(Arch::right_at(0, 2 * i))] |
+                  uint32_t{first[offset + offset_of(Arch::right_at(0, 2 * i + 1))]} << 16;
       }
-      return same_bits<Part>(elements);
+      return part;
     });
   }
 

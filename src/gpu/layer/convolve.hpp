@@ -59,7 +59,7 @@ class ConvolveKernel {
                          channels);
     }
     if (!job.is_verify()) return {};
-    return dense_plane(job.new_journal().raw(where.stream, where.head, token), 1, channels);
+    return raw_row(job.new_journal(), problem.options, where, token);
   }
 
   GDN_DEVICE static void convolve_channel(const Job& job, StreamHead where, int channel,

@@ -30,8 +30,8 @@ struct NormalizeKernel {
     };
     const Plane input = row_of(problem.v);
     Floats<1> squares = {};
-    for_each_quad(block, options, [&](auto start) {
-      const Floats<4> x = load_runs<1, 4>(input, start)[0];
+    for_each_quad(block, options, [&](Position start) {
+      const Floats<4> x = load_run<4>(input, start);
       GDN_UNROLL
       for (int i = 0; i < 4; ++i) squares[0] = fma(x[i], x[i], squares[0]);
     });
@@ -39,15 +39,15 @@ struct NormalizeKernel {
     const float factor = inverse_sqrt(mean_square + static_cast<float>(options.norm_eps));
 
     const Plane weights = token_plane(problem.norm_weight, 0, 0, 1, head, options.value_dim);
-    for_each_quad(block, options, [&](auto start) {
-      Runs<1, 4> x = load_runs<1, 4>(input, start);
-      const Floats<4> weight = load_runs<1, 4>(weights, start)[0];
-      const Floats<4> z = load_runs<1, 4>(row_of(problem.z), start)[0];
+    for_each_quad(block, options, [&](Position start) {
+      Floats<4> x = load_run<4>(input, start);
+      const Floats<4> weight = load_run<4>(weights, start);
+      const Floats<4> z = load_run<4>(row_of(problem.z), start);
       GDN_UNROLL
       for (int i = 0; i < 4; ++i) {
-        x[0][i] = x[0][i] * factor * weight[i] * activate(z[i], options.norm_activation);
+        x[i] = x[i] * factor * weight[i] * activate(z[i], options.norm_activation);
       }
-      store_runs(row_of(problem.o), start, x);
+      store_run(row_of(problem.o), start, x);
     });
   }
 
@@ -56,7 +56,7 @@ struct NormalizeKernel {
   GDN_DEVICE static void for_each_quad(const Block& block, const Options& options, Body body) {
     GDN_NO_UNROLL
     for (int first = block.thread % kTeam * 4; first < options.value_dim; first += kTeam * 4) {
-      body([first](int) { return Position{0, first}; });
+      body(Position{0, first});
     }
   }
 };

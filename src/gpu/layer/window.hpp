@@ -20,6 +20,16 @@ struct StreamHead {
   }
 };
 
+// A token's raw input in the journal. Each call names its stream, so that the journal's table of
+// offsets can stay in registers.
+GDN_DEVICE Plane raw_row(const Journal& journal, const Options& options, StreamHead where,
+                         int64_t token) {
+  float* row = journal.raw(kValue, where.head, token);
+  if (where.stream == kQuery) row = journal.raw(kQuery, where.head, token);
+  if (where.stream == kKey) row = journal.raw(kKey, where.head, token);
+  return dense_plane(row, 1, options.dim(where.stream));
+}
+
 // The channels, as one row, of the input `back` tokens before `token` of the sequence. Token -1 is
 // the newest of the history. In a commit the sequence's tokens are those of the journal.
 GDN_DEVICE Plane window_row(const Problem& problem, const Sequence& sequence, StreamHead where,
@@ -30,8 +40,7 @@ GDN_DEVICE Plane window_row(const Problem& problem, const Sequence& sequence, St
     const Journal journal = Journal::open(problem.journal, options);
     for (; back > 0 && token >= 0; --back) token = journal.parent(sequence.start + token);
     if (token >= 0) {
-      return dense_plane(journal.raw(where.stream, where.head, sequence.start + token), 1,
-                         channels);
+      return raw_row(journal, options, where, sequence.start + token);
     }
   } else {
     for (; back > 0 && token >= 0; --back) token = problem.parent(sequence, token);
@@ -45,7 +54,7 @@ GDN_DEVICE Plane window_row(const Problem& problem, const Sequence& sequence, St
                          channels, taps)
                   .transposed();
   if (row.rows == 0) return row;
-  row.data = row.address(taps - 1 - back, 0);
+  row.data = row.at(taps - 1 - back, 0);
   row.rows = 1;
   return row;
 }

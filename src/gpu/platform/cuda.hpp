@@ -33,6 +33,7 @@ GDN_DEVICE int64_t atomic_compare_exchange(int64_t* target, int64_t expected, in
   return atomicCAS(reinterpret_cast<unsigned long long*>(target), expected, value);
 }
 
+GDN_DEVICE int lowest_bit(uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
 GDN_DEVICE float fma(float a, float b, float c) { return fmaf(a, b, c); }
 GDN_DEVICE float exp(float x) { return expf(x); }
 GDN_DEVICE float log(float x) { return logf(x); }
@@ -58,6 +59,23 @@ GDN_DEVICE uint32_t to_bf16_pair(float low, float high) {
 #else
   return soft_bf16(low) | soft_bf16(high) << 16;
 #endif
+}
+
+GDN_DEVICE int opaque(int x) {
+  asm volatile("" : "+r"(x));
+  return x;
+}
+
+GDN_DEVICE int64_t opaque(int64_t x) {
+  asm volatile("" : "+l"(x));
+  return x;
+}
+
+// The compiler would cancel the two conversions, and with them what they say.
+template <class T>
+GDN_DEVICE T* in_global_memory(T* address) {
+  const auto global = static_cast<int64_t>(__cvta_generic_to_global(address));
+  return static_cast<T*>(__cvta_global_to_generic(opaque(global)));
 }
 
 template <int kBytes>

@@ -48,6 +48,7 @@ inline int64_t atomic_compare_exchange(int64_t* target, int64_t expected, int64_
 
 // ---- Numbers ----
 
+inline int lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
 inline float fma(float a, float b, float c) { return std::fma(a, b, c); }
 inline float exp(float x) { return std::exp(x); }
 inline float log(float x) { return std::log(x); }
@@ -59,7 +60,19 @@ inline uint32_t to_bf16_pair(float low, float high) {
   return soft_bf16(low) | soft_bf16(high) << 16;
 }
 
+// The same value, which the compiler may not reason about or compute any earlier.
+template <class Int>
+Int opaque(Int x) {
+  return x;
+}
+
 // ---- Memory ----
+
+// The same address, with the promise that it is not in shared memory.
+template <class T>
+T* in_global_memory(T* address) {
+  return address;
+}
 
 // Makes the launch fail.
 void fault(const char* message);

@@ -49,6 +49,7 @@ GDN_DEVICE int64_t atomic_compare_exchange(int64_t* target, int64_t expected, in
   return expected;
 }
 
+GDN_DEVICE int lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
 GDN_DEVICE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 GDN_DEVICE float exp(float x) { return __builtin_expf(x); }
 GDN_DEVICE float log(float x) { return __builtin_logf(x); }
@@ -58,6 +59,18 @@ GDN_DEVICE float from_f16(uint16_t bits) { return same_bits<_Float16>(bits); }
 GDN_DEVICE uint16_t to_f16(float x) { return same_bits<uint16_t>(static_cast<_Float16>(x)); }
 GDN_DEVICE uint32_t to_bf16_pair(float low, float high) {
   return soft_bf16(low) | soft_bf16(high) << 16;
+}
+
+template <class T>
+GDN_DEVICE T opaque(T x) {
+  asm volatile("" : "+v"(x));
+  return x;
+}
+
+template <class T>
+GDN_DEVICE T* in_global_memory(T* address) {
+  using Global = __attribute__((address_space(1))) T*;
+  return (T*)reinterpret_cast<Global>(reinterpret_cast<uintptr_t>(address));
 }
 
 template <class T, int N>
@@ -85,6 +98,8 @@ GDN_DEVICE void close_copy_group() {}
 template <int kPending>
 GDN_DEVICE void await_copies() {}
 
+// A WMMA is opaque so that it stays where it is written. The compiler would put it off until its
+// result is used, and keep every operand in registers until then.
 #if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
 #define GDN_HIP_CDNA
 GDN_DEVICE Floats<4> mfma_16x16x16(Words<2> a, Words<2> b, Floats<4> c) {
@@ -95,16 +110,16 @@ GDN_DEVICE Floats<4> mfma_16x16x16(Words<2> a, Words<2> b, Floats<4> c) {
 #elif defined(__GFX11__)
 #define GDN_HIP_RDNA3
 GDN_DEVICE Floats<8> wmma_rdna3(Words<8> a, Words<8> b, Floats<8> c) {
-  return same_bits<Floats<8>>(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(
+  return same_bits<Floats<8>>(opaque(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(
       same_bits<Native<short, 16>>(a), same_bits<Native<short, 16>>(b),
-      same_bits<Native<float, 8>>(c)));
+      same_bits<Native<float, 8>>(c))));
 }
 #elif defined(__gfx1200__) || defined(__gfx1201__)
 #define GDN_HIP_RDNA4
 GDN_DEVICE Floats<8> wmma_rdna4(Words<4> a, Words<4> b, Floats<8> c) {
-  return same_bits<Floats<8>>(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(
+  return same_bits<Floats<8>>(opaque(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(
       same_bits<Native<short, 8>>(a), same_bits<Native<short, 8>>(b),
-      same_bits<Native<float, 8>>(c)));
+      same_bits<Native<float, 8>>(c))));
 }
 #endif
 

@@ -65,35 +65,25 @@ struct PatchPlace {
             (keys_contiguous ? lane / shape.key_lanes : lane % team_groups);
   }
 
+  [[nodiscard]] GDN_DEVICE int key_step() const { return shape.key_lanes * kQuad; }
   [[nodiscard]] GDN_DEVICE int first_key(int quad) const {
-    return (quad * shape.key_lanes + key_lane) * kQuad;
+    return quad * key_step() + key_lane * kQuad;
   }
   [[nodiscard]] GDN_DEVICE int first_value() const { return first_block_value + group * kQuad; }
 
   // The thread's part of a plane that has one row.
 
   [[nodiscard]] GDN_DEVICE KeySlice load_keys(const Plane& row) const {
-    return load_runs<kKeyQuads, kQuad>(row, [&](int i) { return Position{0, first_key(i)}; });
+    return load_runs<kKeyQuads, kQuad>(row, {0, first_key(0)}, AlongRow{key_step()});
   }
   GDN_DEVICE void store_keys(const Plane& row, const KeySlice& keys) const {
-    store_runs(
-        row,
-        [&](int i) {
-          return Position{0, first_key(i)};
-        },
-        keys);
+    store_runs(row, {0, first_key(0)}, AlongRow{key_step()}, keys);
   }
   [[nodiscard]] GDN_DEVICE Quad load_values(const Plane& row) const {
-    return load_runs<1, kQuad>(row, [&](int) { return Position{0, first_value()}; })[0];
+    return load_run<kQuad>(row, {0, first_value()});
   }
   GDN_DEVICE void store_values(const Plane& row, const Quad& values) const {
-    if (key_lane != 0) return;
-    store_runs(
-        row,
-        [&](int) {
-          return Position{0, first_value()};
-        },
-        Runs<1, kQuad>{values});
+    if (key_lane == 0) store_run(row, {0, first_value()}, values);
   }
 };
 
@@ -108,7 +98,7 @@ class Patch {
   GDN_DEVICE void load(const Options& options, const PatchPlace& place, const Tensor& buffer,
                        int64_t slot) {
     const Stored stored(options, place, buffer, slot);
-    rows_ = load_runs<kPatchKeys, kQuad>(stored.plane, stored);
+    rows_ = load_runs<kPatchKeys, kQuad>(stored.plane, stored.origin, stored);
     if (stored.transposed) transpose_blocks();
   }
 
@@ -116,7 +106,7 @@ class Patch {
                         int64_t slot) {
     const Stored stored(options, place, buffer, slot);
     if (stored.transposed) transpose_blocks();
-    store_runs(stored.plane, stored, rows_);
+    store_runs(stored.plane, stored.origin, stored, rows_);
     if (stored.transposed) transpose_blocks();
   }
 
@@ -141,22 +131,25 @@ class Patch {
  private:
   // The state as it lies in memory, and where each of the thread's vectors starts.
   struct Stored {
-    const PatchPlace& place;
     bool transposed;
     Plane plane;
+    Position origin;
+    int key_step;
 
-    GDN_DEVICE Stored(const Options& options, const PatchPlace& own, const Tensor& buffer,
+    GDN_DEVICE Stored(const Options& options, const PatchPlace& place, const Tensor& buffer,
                       int64_t slot)
-        : place(own),
-          transposed(options.state_layout == GDN_STATE_LAYOUT_VK),
-          plane(slot_plane(buffer, slot, own.head, options.key_dim, options.value_dim)) {
-      if (transposed) plane = plane.transposed();
+        : transposed(options.state_layout == GDN_STATE_LAYOUT_VK),
+          plane(slot_plane(buffer, slot, place.head, options.key_dim, options.value_dim)),
+          origin{place.first_key(0), place.first_value()},
+          key_step(opaque(place.key_step())) {
+      if (!transposed) return;
+      plane = plane.transposed();
+      origin = {origin.column, origin.row};
     }
 
     GDN_DEVICE Position operator()(int run) const {
-      const int key = place.first_key(run / kQuad);
-      return transposed ? Position{place.first_value() + run % kQuad, key}
-                        : Position{key + run % kQuad, place.first_value()};
+      const int keys = run / kQuad * key_step;
+      return {run % kQuad + (transposed ? 0 : keys), transposed ? keys : 0};
     }
   };
 

@@ -104,8 +104,8 @@ class Staging {
       const int column = item % quads * kQuad;
       const Plane row =
           token_plane(problem_.v, place_.sequence, token_at(i), 1, place_.head, options_.value_dim);
-      const auto start = [&](int) { return Position{0, place_.first_block_value + column}; };
-      store_floats(at(i, layout_.values + column), load_runs<1, kQuad>(row, start)[0]);
+      store_floats(at(i, layout_.values + column),
+                   load_run<kQuad>(row, {0, place_.first_block_value + column}));
     }
   }
 

@@ -1,0 +1,12 @@
+# These join the tests that every kernel takes, in the same program.
+target_sources(kernel_tests PRIVATE faults_test.cpp launches_test.cpp)
+target_include_directories(kernel_tests PRIVATE ../kernels)
+
+if(TARGET gdnkit_emulator)
+  set(GDNKIT_MATRIX_LAYOUTS ${PROJECT_SOURCE_DIR}/../shared/matrix-layouts CACHE PATH
+    "Tables from AMD's matrix instruction calculator, to check the emulator against")
+  target_sources(kernel_tests PRIVATE amd_layouts_test.cpp emulator_test.cpp)
+  target_include_directories(kernel_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  set_source_files_properties(amd_layouts_test.cpp TARGET_DIRECTORY kernel_tests
+    PROPERTIES COMPILE_DEFINITIONS GDNKIT_MATRIX_LAYOUTS="${GDNKIT_MATRIX_LAYOUTS}")
+endif()
