@@ -11,3 +11,4 @@ function(gdnkit_add_fuzzer name)
 endfunction()
 
 gdnkit_add_fuzzer(api_fuzzer api_rig)
+gdnkit_add_fuzzer(case_fuzzer gdnkit_harness)

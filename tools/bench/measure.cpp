@@ -13,25 +13,22 @@ namespace {
 class Subject {
  public:
   Subject(const Job& job, Pool& pool) : job_(job), runner_(prepare(job)) {
-    calls_ = job.cold_states ? pool.spread(runner_) : std::vector{runner_.call()};
-    if (job.workload->phase != Phase::kDrafts || commits()) return;
-    // A snapshot per node stands in for the commit, so the incoming state stays.
-    for (gdnkit::Call& call : calls_) {
+    if (job.workload->phase == Phase::kDrafts && job.recipe.last_accepted.empty()) {
+      // A snapshot per node stands in for the commit, so the incoming state stays.
+      gdnkit::Call& call = runner_.call();
       call.state_out = {};
       call.q_conv.history_out = call.k_conv.history_out = call.v_conv.history_out = {};
     }
+    if (job.cold_states) rotation_ = pool.take_over(runner_);
   }
 
   [[nodiscard]] Trial trial(const Pool& pool, int threads) const {
-    gdnkit::Context context = runner_.context();
-    context.threads = threads;
     Trial trial;
-    trial.cycle = static_cast<int64_t>(calls_.size());
-    trial.call = [this, context](int64_t index) {
-      const gdnkit::Call& call = calls_[index % calls_.size()];
-      if (!commits()) return runner_.plan().run(call, context);
-      runner_.plan().verify(call, context);
-      runner_.plan().commit(call, context);
+    trial.cycle = rotation_.positions;
+    runner_.context().threads = threads;
+    trial.call = [this](int64_t index) {
+      rotation_.turn_to(index);
+      runner_.launch();
     };
     trial.wait = [this] { runner_.device().synchronize(); };
     if (job_.cold_states) {
@@ -68,15 +65,13 @@ class Subject {
     return {c, job.settings};
   }
 
-  [[nodiscard]] bool commits() const { return !job_.recipe.last_accepted.empty(); }
-
   [[nodiscard]] double multiply_adds() const {
     return 3.0 * static_cast<double>(job_.batch() * job_.tokens() * job_.state_floats());
   }
 
   // Each state read once and written once; with `everything`, the tokens and snapshots too.
   [[nodiscard]] double bytes_moved(bool everything) const {
-    const gdnkit::Call& call = calls_.front();
+    const gdnkit::Call& call = runner_.call();
     double bytes = 2.0 * static_cast<double>(job_.batch() * job_.state_floats()) * sizeof(float);
     if (!everything) return bytes;
     for (const gdn_view& view : {call.q, call.k, call.v, call.g, call.z, call.o, call.snapshots}) {
@@ -89,7 +84,7 @@ class Subject {
 
   Job job_;
   harness::Runner runner_;
-  std::vector<gdnkit::Call> calls_;
+  Rotation rotation_;
 };
 
 std::vector<int> thread_counts(const Request& request) {

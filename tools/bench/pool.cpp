@@ -23,13 +23,6 @@ size_t slot_count(gdn_device device, const std::vector<Job>& jobs, size_t slot_b
   return (std::max<size_t>(slots, 2) + batch - 1) / batch * batch;  // decode leaves none out
 }
 
-// Keeps the view's shape and strides, which are those of dense slots.
-void move_to(gdn_view& view, std::byte* data, size_t slot_bytes) {
-  if (view.rank == 0) return;
-  view.data = data;
-  view.bytes = view.shape[0] * slot_bytes;
-}
-
 }  // namespace
 
 Pool::Pool(const Request& request, const std::vector<Job>& jobs)
@@ -62,34 +55,32 @@ double Pool::sweep(int threads) const {
   return 2.0 * static_cast<double>(half);
 }
 
-std::vector<gdnkit::Call> Pool::spread(const harness::Runner& runner) {
-  gdnkit::Call call = runner.call();
+Rotation Pool::take_over(const harness::Runner& runner) {
+  gdnkit::Call& call = runner.call();
   const int64_t sequences = call.state_in.shape[0];
   const size_t per_call = sequences + (call.snapshots.rank > 0 ? call.snapshots.shape[0] : 0);
+  Rotation rotation;
+  rotation.positions = static_cast<int64_t>(slots_ / per_call);
+  // The views keep their shapes and strides, which are those of dense slots.
+  const auto rotate = [&](gdn_view& view, void* first, size_t slot_bytes) {
+    if (view.rank == 0) return;
+    rotation.views.push_back({&view, static_cast<std::byte*>(first), per_call * slot_bytes});
+  };
+  rotate(call.state_in, states_.get(), slot_bytes_);
+  rotate(call.state_out, states_.get(), slot_bytes_);
+  rotate(call.snapshots, states_.get() + sequences * slot_bytes_, slot_bytes_);
+  if (call.q_conv.history_in.rank == 0) return rotation;
 
-  gdn_conv* const convs[] = {&call.q_conv, &call.k_conv, &call.v_conv};
-  int64_t channels = 0;
-  for (const gdn_conv* conv : convs) channels += conv->weight.shape[0] * conv->weight.shape[1];
-  const int64_t taps = call.q_conv.history_in.shape[3];
-  const size_t history_bytes = channels * taps * sizeof(float);
-  if (history_bytes > 0) histories_.push_back(filled(history_bytes));
-
-  std::vector<gdnkit::Call> calls;
-  for (size_t slot = 0; slot + per_call <= slots_; slot += per_call) {
-    std::byte* const states = states_.get() + slot * slot_bytes_;
-    move_to(call.state_in, states, slot_bytes_);
-    move_to(call.state_out, states, slot_bytes_);
-    move_to(call.snapshots, states + sequences * slot_bytes_, slot_bytes_);
-    if (history_bytes > 0) {
-      const auto parts = runner.plan().split_qkv(
-          gdnkit::dense_view(histories_.back().get() + slot * history_bytes,
-                             sequences * history_bytes, GDN_F32, {sequences, channels, taps}),
-          1);
-      for (int i = 0; i < 3; ++i) convs[i]->history_in = convs[i]->history_out = parts[i];
-    }
-    calls.push_back(call);
+  const size_t history_bytes = call.q_conv.history_in.stride[0] * sizeof(float);
+  const harness::Memory& histories = histories_.emplace_back(filled(history_bytes));
+  const auto* const fused = static_cast<const std::byte*>(call.q_conv.history_in.data);
+  for (gdn_conv* conv : {&call.q_conv, &call.k_conv, &call.v_conv}) {
+    std::byte* const first =
+        histories.get() + (static_cast<std::byte*>(conv->history_in.data) - fused);
+    rotate(conv->history_in, first, history_bytes);
+    rotate(conv->history_out, first, history_bytes);
   }
-  return calls;
+  return rotation;
 }
 
 }  // namespace bench

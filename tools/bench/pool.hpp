@@ -5,6 +5,21 @@
 
 namespace bench {
 
+// Moves some views of a call from one run of slots to the next.
+struct Rotation {
+  struct Moving {
+    gdn_view* view;
+    std::byte* first;
+    size_t step;
+  };
+  std::vector<Moving> views;
+  int64_t positions = 1;
+
+  void turn_to(int64_t index) const {
+    for (const Moving& each : views) each.view->data = each.first + index % positions * each.step;
+  }
+};
+
 class Pool {
  public:
   Pool(const Request& request, const std::vector<Job>& jobs);
@@ -13,8 +28,8 @@ class Pool {
   // first slots out of the cache. Returns the bytes read and written.
   double sweep(int threads) const;
 
-  // Points the states, snapshots and histories of the runner's call at each run of slots in turn.
-  [[nodiscard]] std::vector<gdnkit::Call> spread(const harness::Runner& runner);
+  // Points the states, snapshots and histories of the runner's call into the pool.
+  [[nodiscard]] Rotation take_over(const harness::Runner& runner);
 
   [[nodiscard]] size_t bytes() const { return slots_ * slot_bytes_; }
 

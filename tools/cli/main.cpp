@@ -32,7 +32,7 @@ CLI::Option* add_kernel(CLI::App& app, Arguments& arguments, const char* help) {
 }
 
 void add_options(CLI::App& app, Arguments& arguments) {
-  app.add_option("--precision", arguments.precision, "Default: precise")
+  app.add_option("--precision", arguments.precision, "Default: the case's, else precise")
       ->type_name("precise|fast|reproducible");
   add_list(app, "--set", arguments.assignments, "Set an option, as in head_map=tiled; repeatable")
       ->type_name("OPTION=VALUE");

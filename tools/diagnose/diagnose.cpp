@@ -15,7 +15,7 @@ using std::int64_t;
 // Their kernel may have 16-bit noise on top of its mistake, so a mistake need not reproduce their
 // numbers to the bound: it has to come within that noise and remove most of the error.
 constexpr double kMostNoise = 3e-2;
-constexpr double kLeastGain = 4;
+constexpr double kLeastGain = 3;
 
 // Marks as NaN the lines that a mistake blows up, where fp32 and fp64 part ways.
 Tensors without_overflow(Tensors outputs) {
@@ -80,7 +80,7 @@ void find_mistake(const harness::Case& c, const Tensors& theirs, const Tensors& 
     if (!(worst(left) < to_beat)) continue;
     examination.diagnosis = {mistake.name, mistake.detail, worst(left)};
     best = std::move(model);
-    to_beat = worst(left) / 2;  // a rarer variant has to fit clearly better
+    to_beat = 0.9 * worst(left);  // a tie goes to the commoner variant
     if (worst(left) < harness::base_bound(GDN_DEVICE_CPU, GDN_PRECISION_PRECISE) / 10) break;
   }
   if (!examination.diagnosis) return;

@@ -15,7 +15,8 @@ using std::int64_t;
 constexpr int64_t kLongRun = 6;
 constexpr int64_t kShortestLine = 3;
 
-// Marks the runs of one value along an axis, where the right values lie well apart.
+// Marks the runs of one value along an axis, where that value is wrong. Unless it is zero, the
+// right values must also vary, or a wrong factor on a constant would pass for a fill.
 void mark_runs(const std::vector<float>& theirs, const std::vector<float>& right, int64_t length,
                int64_t stride, std::vector<bool>& marked) {
   if (length < kShortestLine) return;
@@ -30,9 +31,9 @@ void mark_runs(const std::vector<float>& theirs, const std::vector<float>& right
       low = std::min(low, right[first + run * stride]);
       high = std::max(high, right[first + run * stride]);
     }
-    // Zeros are a fill wherever they are not what underflow leaves.
-    const float spread = value == 0 ? std::max(high, -low) : high - low;
-    if (run < std::min(length, kLongRun) || !(spread > 0.1F * std::abs(value) + 1e-7F)) continue;
+    const bool wrong = std::max(high - value, value - low) > 0.1F * std::abs(value) + 1e-7F;
+    const bool varies = high - low > 0.1F * std::max(high, -low);
+    if (run < std::min(length, kLongRun) || !wrong || (value != 0 && !varies)) continue;
     for (int64_t i = 0; i < run; ++i) marked[first + i * stride] = true;
   }
 }

@@ -1,0 +1,306 @@
+// gdnkit info, run, check, bench and demo
+#include <gtest/gtest.h>
+
+#include <nlohmann/json.hpp>
+
+#include "harness/generator.hpp"
+#include "harness/metric.hpp"
+#include "shell.hpp"
+
+namespace testing_cli {
+namespace {
+
+using harness::Tensor;
+using harness::TensorFile;
+using Json = nlohmann::json;
+using Names = std::vector<std::string>;
+
+constexpr const char* kCase = "cases/tree_snapshots.safetensors";
+constexpr const char* kSmallBench = " --set key_heads=1 --set value_heads=2 --seconds 0";
+
+class Command : public testing::Test, protected Shell {
+ protected:
+  [[nodiscard]] Json json(const std::string& arguments, int status = 0) const {
+    const Outcome outcome = gdnkit(arguments + " --json");
+    EXPECT_EQ(outcome.status, status) << outcome;
+    return Json::parse(outcome.out);
+  }
+
+  [[nodiscard]] TensorFile run(const std::string& arguments, const std::string& before = "") const {
+    const Outcome outcome = gdnkit("run -o out " + arguments, before);
+    EXPECT_EQ(outcome.status, 0) << outcome;
+    return load("out");
+  }
+
+  // Neither a new file nor a change to an old one may come of it.
+  void expect_refusal(const std::string& arguments, const std::string& cause,
+                      const std::string& before = "") const {
+    write("old", "precious");
+    const Names present = files();
+    for (const char* output : {" -o new", " -o old"}) {
+      const Outcome outcome = gdnkit("run " + arguments + output, before);
+      EXPECT_TRUE(outcome.refuses(cause)) << cause << "\n" << outcome;
+    }
+    EXPECT_EQ(files(), present);
+    EXPECT_EQ(read("old"), "precious");
+  }
+
+  static Names available(gdn_device device) {
+    Names names;
+    for (const gdnkit::KernelInfo& kernel : gdnkit::kernels()) {
+      if (kernel.available != 0 && kernel.device == device) names.emplace_back(kernel.name);
+    }
+    return names;
+  }
+
+  static Names column(const Json& records, const char* key) {
+    Names values;
+    for (const Json& record : records) values.push_back(record.at(key));
+    return values;
+  }
+};
+
+TEST_F(Command, HelpsAndRefusesBadUsage) {
+  for (const std::string name : {"", "info", "run", "check", "bench", "demo"}) {
+    const Outcome help = gdnkit(name + " --help");
+    EXPECT_TRUE(help.status == 0 && help.prints("Usage: gdnkit " + name)) << help;
+    EXPECT_TRUE(gdnkit(name + " --tomato").refuses("--help"));
+  }
+  EXPECT_EQ(gdnkit("--version").out, std::string("gdnkit ") + gdn_version() + "\n");
+  EXPECT_TRUE(gdnkit("").refuses("Usage"));
+  EXPECT_TRUE(gdnkit("tomato").refuses("tomato"));
+  EXPECT_TRUE(gdnkit("info >/dev/full").refuses("standard output"));
+}
+
+TEST_F(Command, InfoListsTheRegistry) {
+  const Json kernels = json("info").at("kernels");
+  const Outcome table = gdnkit("info");
+  ASSERT_EQ(kernels.size(), gdnkit::kernels().size());
+  auto listed = kernels.begin();
+  for (const gdnkit::KernelInfo& kernel : gdnkit::kernels()) {
+    EXPECT_EQ(listed->at("name"), kernel.name);
+    EXPECT_EQ(listed->at("device"), harness::device_name(static_cast<gdn_device>(kernel.device)));
+    EXPECT_EQ(listed->at("algorithm"), kernel.algorithm);
+    EXPECT_EQ(listed++->at("available"), kernel.available != 0);
+    EXPECT_TRUE(table.prints(kernel.name));
+  }
+}
+
+TEST_F(Command, RunWritesTheAnswers) {
+  for (const auto& entry : std::filesystem::directory_iterator(path("cases"))) {
+    const harness::Case c = harness::read_case(entry.path());
+    const TensorFile out = run("cases/" + entry.path().filename().string());
+    EXPECT_FALSE(out.metadata.at("kernel").empty());
+    for (const auto& [name, answer] : c.expected) {
+      EXPECT_EQ(out.tensors.at(name).dtype(), GDN_F32);
+      EXPECT_LE(harness::worst_head_error(out.tensors.at(name), answer), c.tolerance.value_or(1e-5))
+          << entry.path() << " " << name;
+    }
+  }
+}
+
+TEST_F(Command, AKernelImpliesItsDevice) {
+  const std::string file = kCase;
+  for (const gdn_device device : {GDN_DEVICE_CPU, GDN_DEVICE_EMULATOR}) {
+    if (available(device).empty()) continue;
+    const std::string name = available(device).back();
+    EXPECT_EQ(run("--kernel " + name + " " + file).metadata["kernel"], name);
+    EXPECT_EQ(run(file, "GDNKIT_KERNEL=" + name).metadata["kernel"], name);
+    expect_refusal(file + " --device hip --kernel " + name, "hip");
+    expect_refusal(file + " --device hip", "GDNKIT_KERNEL", "GDNKIT_KERNEL=" + name);
+  }
+}
+
+TEST_F(Command, RunTakesOptionsOverTheFiles) {
+  const TensorFile grouped = run("cases/heads_grouped.safetensors");
+  const TensorFile tiled = run("--set head_map=tiled cases/heads_grouped.safetensors --threads 3");
+  harness::Case c = harness::read_case(path("cases/heads_grouped.safetensors"));
+  c.set_option("head_map", "tiled");
+  EXPECT_NE(tiled.tensors, grouped.tensors);
+  EXPECT_EQ(tiled.tensors, harness::compute(c).outputs);
+}
+
+TEST_F(Command, RunRefusesBadFlags) {
+  const std::string file = kCase;
+  expect_refusal(file + " --kernel tomato", "reference");
+  expect_refusal(file, "GDNKIT_KERNEL", "GDNKIT_KERNEL=10");
+  expect_refusal(file + " --device tomato", "emulator");
+  expect_refusal(file + " --precision tomato", "reproducible");
+  expect_refusal(file + " --threads 0", "--threads");
+  expect_refusal(file + " --set scale", "OPTION=VALUE");
+  expect_refusal(file + " --set headmap=tiled", "head_map");
+  expect_refusal(file + " " + file, "CASE");
+  for (const gdn_device device : {GDN_DEVICE_CUDA, GDN_DEVICE_HIP}) {
+    const std::string name = harness::device_name(device);
+    if (available(device).empty()) expect_refusal(file + " --device " + name, name);
+  }
+}
+
+TEST_F(Command, RunRefusesMalformedFiles) {
+  const auto expect_named = [&](const std::string& cause, void (*spoil)(TensorFile&)) {
+    TensorFile file = load(kCase);
+    spoil(file);
+    save("bad", file);
+    expect_refusal("bad", cause);
+    EXPECT_TRUE(gdnkit("check bad").refuses(cause));
+  };
+  expect_named("beta", [](TensorFile& f) { f.tensors.erase("beta"); });
+  expect_named("k has shape", [](TensorFile& f) { f.tensors["k"] = f.tensors["k"].rows(0, 14); });
+  expect_named("g has type", [](TensorFile& f) { f.tensors["g"] = Tensor(GDN_I32, {15, 2}); });
+  expect_named("cu_seqlens", [](TensorFile& f) { f.tensors["cu_seqlens"].set_index(2, 99); });
+  expect_named("parent_ids[3]", [](TensorFile& f) { f.tensors["parent_ids"].set_index(3, 3); });
+  expect_named("snapshot_at", [](TensorFile& f) { f.tensors["snapshot_at"].set_index(0, 15); });
+  expect_named("A_log", [](TensorFile& f) { f.metadata["gate"] = "softplus"; });
+  expect_named("head_map", [](TensorFile& f) { f.metadata["head_map"] = "tomato"; });
+  expect_named("qk_l2norm", [](TensorFile& f) { f.metadata["qk_l2nrom"] = "true"; });
+  expect_named("head-first", [](TensorFile& f) {
+    for (const char* name : {"q", "k", "v"}) {
+      const harness::Shape shape = f.tensors[name].shape();
+      f.tensors[name].reshape({1, shape[1], shape[0], shape[2]});
+    }
+  });
+
+  const std::string whole = read(kCase);
+  for (const auto& [bytes, cause] :
+       std::map<std::string, std::string>{{"", "empty"},
+                                          {whole.substr(0, whole.size() - 1), "truncated"},
+                                          {"\xff\xff\xff\xff\xff\xff\xff\x7f{}", "header"},
+                                          {"PK\x03\x04 archive/data.pkl", ".pt"},
+                                          {"PK\x03\x04 q.npy", ".npz"}}) {
+    write("bad", bytes);
+    expect_refusal("bad", cause);
+  }
+  expect_refusal("absent", "absent");
+}
+
+TEST_F(Command, RunLosesNothingWhenItCannotWrite) {
+  expect_refusal(kCase, "cannot write", "ulimit -f 4;");
+  write("case", read(kCase));
+  EXPECT_TRUE(gdnkit("run case -o absent/out").refuses("absent/out"));
+  EXPECT_TRUE(gdnkit("run case -o ./case").refuses("the case itself"));
+  EXPECT_EQ(read("case"), read(kCase));
+}
+
+TEST_F(Command, RunTakesFilesAsPeopleDumpThem) {
+  TensorFile clean = load(kCase);
+  clean.metadata["qk_l2norm"] = "true";
+  save("clean", clean);
+
+  const std::map<std::string, std::string> renamed = {{"q", "query"}, {"k", "key"}, {"v", "value"}};
+  Json header = {{"__metadata__", {{"qk_l2norm", "True"}, {"format", "pt"}, {"layer", "3"}}}};
+  std::string data;
+  for (const auto& [name, tensor] : clean.tensors) {
+    const bool indices = harness::is_index(tensor.dtype());
+    harness::Shape shape = tensor.shape();
+    if (harness::is_per_token(name)) shape.insert(shape.begin(), 1);
+    header[renamed.count(name) != 0 ? renamed.at(name) : name] = {
+        {"dtype", indices ? "I64" : "F64"},
+        {"shape", shape},
+        {"data_offsets", {data.size(), data.size() + 8 * tensor.size()}}};
+    for (std::int64_t i = 0; i < tensor.size(); ++i) {
+      const std::int64_t bits =
+          indices ? tensor.index(i) : std::bit_cast<std::int64_t>(double{tensor.at(i)});
+      data.append(reinterpret_cast<const char*>(&bits), 8);
+    }
+  }
+  const std::uint64_t length = header.dump().size();
+  write("dump", std::string(reinterpret_cast<const char*>(&length), 8) + header.dump() + data);
+  EXPECT_EQ(run("dump").tensors, run("clean").tensors);
+}
+
+TEST_F(Command, CheckRunsEveryKernelOnTheBuiltInSet) {
+  const Names checked = column(json("check").at("results"), "kernel");
+  for (const gdn_device device : {GDN_DEVICE_CPU, GDN_DEVICE_EMULATOR}) {
+    for (const std::string& name : available(device)) {
+      EXPECT_GT(std::count(checked.begin(), checked.end(), name), 0) << name;
+    }
+  }
+}
+
+TEST_F(Command, CheckFailsOnAWrongAnswerOfALayer) {
+  harness::Recipe recipe = harness::models().front().layer_recipe();
+  recipe.key_heads = recipe.value_heads = 2;
+  recipe.lengths = {5, 2};
+  harness::Case c = harness::generate(recipe);
+  harness::write_case(path("layer"), c);
+  const Outcome right = gdnkit("check --device cpu layer");
+  EXPECT_TRUE(right.status == 0 && right.prints("passed")) << right;
+
+  c.expected = run("layer").tensors;
+  c.expected.at("final_history").set(0, 9);
+  harness::write_case(path("wrong"), c);
+  const Outcome wrong = gdnkit("check --device cpu wrong layer");
+  EXPECT_TRUE(wrong.status == 1 && wrong.prints("FAILED: final_history")) << wrong;
+  const Json report = json("check --kernel reference wrong", 1);
+  EXPECT_EQ(report.at("ok"), false);
+  EXPECT_EQ(column(report.at("results"), "kernel"), Names{"reference"});
+}
+
+TEST_F(Command, BenchStatesEachWorkloadAgainstItsLimit) {
+  const Json report = json(std::string("bench --threads 2 --tokens 24") + kSmallBench);
+  std::map<std::string, Json> results;
+  for (const Json& result : report.at("results")) results[result.at("workload")] = result;
+  for (const std::string name :
+       {"prefill", "prefill-kda", "prefill-reproducible", "prefill-snapshots", "decode",
+        "verify-tree", "layer-prefill", "layer-decode"}) {
+    const Json& result = results.at(name);
+    const double state = 128 * 128;
+    const double limit_ns = name.ends_with("decode")
+                                ? 2 * 4 * state / report.at("memory_gb_s").get<double>()
+                                : 2 * 3 * state / report.at("peak_gflops").get<double>();
+    const double ns = 1e3 * result.at("us_per_token_head").get<double>();
+    EXPECT_NEAR(result.at("fraction_of_limit").get<double>() * ns / limit_ns, 1, 1e-9) << name;
+    EXPECT_EQ(result.at("threads"), 2);
+    EXPECT_NE(result.at("kernel"), "");
+  }
+  const Json& tree = results.at("verify-tree");
+  EXPECT_EQ(tree.at("tokens"), 16);
+  EXPECT_GE(tree.at("state_per_node_bytes"), 40 * tree.at("journal_bytes").get<int>());
+}
+
+TEST_F(Command, BenchTimesOnlyWhatIsAskedFor) {
+  const std::string arguments =
+      std::string("bench --workload layer-decode --model olmo-hybrid --tokens 1,3 --batch 2") +
+      " --states hot --dtype f16 --kernel reference --threads 1" + kSmallBench;
+  const Json report = json(arguments);
+  EXPECT_EQ(report.at("value_dim"), 192);
+  EXPECT_EQ(column(report.at("results"), "workload"), Names(2, "layer-decode"));
+  const Json& result = report.at("results").back();
+  EXPECT_EQ(result.at("kernel"), "reference");
+  EXPECT_EQ(result.at("dtype"), "f16");
+  EXPECT_EQ(result.at("states"), "hot");
+  EXPECT_DOUBLE_EQ(result.at("us_per_call"),
+                   2 * 3 * 2 * result.at("us_per_token_head").get<double>());
+  EXPECT_TRUE(gdnkit(arguments).prints("2 x 3"));
+}
+
+TEST_F(Command, BenchRefusesBadRequests) {
+  EXPECT_TRUE(gdnkit("bench --workload tomato").refuses("verify-tree"));
+  EXPECT_TRUE(gdnkit("bench --model tomato").refuses("kimi-linear"));
+  EXPECT_TRUE(gdnkit("bench --tokens 0").refuses("--tokens"));
+  EXPECT_TRUE(gdnkit("bench --tokens 1000000000000").refuses("do not fit"));
+  EXPECT_TRUE(gdnkit("bench --set key_dim=513").refuses("key_dim"));
+}
+
+TEST_F(Command, BenchAndDemoRunOnTheEmulator) {
+  if (available(GDN_DEVICE_EMULATOR).empty()) GTEST_SKIP() << "built without the emulator";
+  const Json report = json(
+      "bench --device emulator --workload verify-tree,layer-decode --seconds 0"
+      " --set key_dim=64 --set value_dim=64");
+  EXPECT_TRUE(report.at("peak_gflops").is_null());
+  EXPECT_GT(report.at("memory_gb_s"), 0);
+  EXPECT_EQ(column(report.at("results"), "dtype"), Names(2, "bf16"));
+  const Outcome demo = gdnkit("demo --device emulator");
+  EXPECT_EQ(demo.status, 0) << demo;
+}
+
+TEST_F(Command, DemoChecksEachStep) {
+  const Outcome demo = gdnkit("demo");
+  EXPECT_EQ(demo.status, 0) << demo;
+  for (const char* step : {"prefill", "checkpoint", "verify", "commit", "decode", "agrees"}) {
+    EXPECT_TRUE(demo.prints(step)) << demo;
+  }
+}
+
+}  // namespace
+}  // namespace testing_cli
