@@ -137,6 +137,18 @@ KERNEL_TEST(each_stream_has_a_convolution_of_its_own) {
   }
 }
 
+// The value heads of a group share the history of q and k, which none may replace before the
+// others have read it, however the group is split.
+KERNEL_TEST(a_large_group_updates_its_history_in_place) {
+  for (int variant = 0; variant < 4; ++variant) {
+    Recipe recipe = kernel.small_recipe({2, 5}, {{"conv_width", "4"}, {"qk_l2norm", "true"}});
+    recipe.value_heads = variant < 2 ? 9 : 5;
+    recipe.snapshot_at = {0, 3};
+    if (variant % 2 == 1) recipe.last_accepted = {0, 3};
+    kernel.check(generate(recipe), {.pool = true, .guarded = true}, 1 + variant);
+  }
+}
+
 KERNEL_TEST(every_width_with_calls_shorter_than_the_window) {
   for (const int64_t width :
        kernel.is_slow() ? Indices{1, 2, 5, 16} : iota(1, GDN_MAX_CONV_WIDTH)) {
