@@ -27,7 +27,8 @@ add_library(gdnkit::ggml ALIAS gdnkit_ggml)
 set_target_properties(gdnkit_ggml PROPERTIES EXPORT_NAME ggml)
 target_link_libraries(gdnkit_ggml
   PUBLIC gdnkit ${ggml_base} $<BUILD_INTERFACE:gdnkit_ggml_headers>)
-target_include_directories(gdnkit_ggml SYSTEM INTERFACE $<INSTALL_INTERFACE:${ggml_include}>)
+# The inner expression lets ggml lie inside this checkout, which CMake would take for a mistake.
+target_include_directories(gdnkit_ggml SYSTEM INTERFACE $<INSTALL_INTERFACE:$<1:${ggml_include}>>)
 
 if(GDNKIT_INSTALL)
   include(GNUInstallDirs)
