@@ -22,7 +22,9 @@ namespace gdn::gpu::hip {
 
 template <class Kernel>
 __attribute__((global, amdgpu_flat_work_group_size(1, Kernel::kMaxThreads))) void entry(
-    const Job job, int64_t first_block, int threads) {
+    Job /*job*/, int64_t first_block, int threads) {
+  // Read where it lies. The compiler copies an argument with so many uses to each thread's stack.
+  const Job& job = *(const Job*)__builtin_amdgcn_kernarg_segment_ptr();
   extern __attribute__((shared, aligned(128))) unsigned char shared[];
   const Block block = {first_block + __builtin_amdgcn_workgroup_id_x(),
                        static_cast<int>(__builtin_amdgcn_workitem_id_x()), threads,

@@ -15,6 +15,12 @@ GDN_DEVICE float softplus(float x) {
   return (x < 0 ? 0 : x) + (sum == 1 ? small : log(sum) * (small / (sum - 1)));
 }
 
+// The error of a slow decay compounds, and a GPU's own exp may be two units in the last place off.
+GDN_DEVICE float accurate_exp(float x) {
+  const float series = fma(fma(fma(fma(x, 1.0F / 24, 1.0F / 6), x, 0.5F), x, 1), x, 1);
+  return choose(x > -0x1p-5F && x < 0x1p-5F, series, exp(x));
+}
+
 GDN_DEVICE float activate(float x, gdn_activation activation) {
   if (activation == GDN_ACTIVATION_NONE) return x;
   return activation == GDN_ACTIVATION_SILU ? x * sigmoid(x) : sigmoid(x);
@@ -36,14 +42,17 @@ class Gate {
   }
 
   [[nodiscard]] GDN_DEVICE float decay(float g) const {
-    const Options& options = problem_.options;
-    if (!problem_.g) return 1;
-    if (options.gate == GDN_GATE_LOG) return exp(g);
-    if (options.gate == GDN_GATE_SOFTPLUS) return exp(-rate_ * softplus(g + bias_));
-    return exp(static_cast<float>(options.gate_bound) * sigmoid(rate_ * (g + bias_)));
+    return problem_.g ? accurate_exp(log_decay(g)) : 1;
   }
 
  private:
+  [[nodiscard]] GDN_DEVICE float log_decay(float g) const {
+    const Options& options = problem_.options;
+    if (options.gate == GDN_GATE_LOG) return g;
+    if (options.gate == GDN_GATE_SOFTPLUS) return -rate_ * softplus(g + bias_);
+    return static_cast<float>(options.gate_bound) * sigmoid(rate_ * (g + bias_));
+  }
+
   const Problem& problem_;
   float bias_ = 0, rate_ = 1;
 };

@@ -48,7 +48,8 @@ struct Job {
   Schedule schedule;
   ChunkStore store;
   int32_t* status_word;
-  int scan_stages;
+  int scan_stages = 0;
+  int scanning_warps = 0;
 
   [[nodiscard]] GDN_HOST_DEVICE Entry entry(int64_t n) const {
     return schedule.entries != nullptr ? schedule.entries[n] : Entry{problem.sequence(n), 0};

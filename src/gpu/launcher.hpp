@@ -54,7 +54,7 @@ class Launcher {
         workspace_(
             launch.workspace, problem.options, dispatch,
             {sizeof(gdn_limits), problem.tokens, problem.sequences, problem.snapshot_count, 0, 0}),
-        job_{problem, dispatch, workspace_.schedule, workspace_.store, launch.status_word, 0} {}
+        job_{problem, dispatch, workspace_.schedule, workspace_.store, launch.status_word} {}
 
   void launch_all() {
     if (problem_.operation != Operation::kRun && problem_.operation != Operation::kVerify) {
@@ -153,6 +153,7 @@ class Launcher {
     }
     const ScanShape shape = ScanShape::choose(job_, most.scans, device_);
     job_.scan_stages = shape.stages;
+    job_.scanning_warps = shape.scanning_warps;
     format.key_tiles == 4 ? scan<4>(shape.grid) : scan<8>(shape.grid);
   }
 

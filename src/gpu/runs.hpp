@@ -82,7 +82,7 @@ GDN_DEVICE void store_vectors(const Plane& plane, Position origin, Step step,
           vector[j / 2] = narrow(runs[run][i + j], runs[run][i + j + 1], plane.dtype);
         }
       }
-      store_vector(to, vector);
+      store_global(to, vector);
     }
   });
 }

@@ -1,4 +1,4 @@
-"""Checks compiled GPU code: the matrix kernels use the matrix units, and no kernel spills."""
+"""Checks compiled GPU code for matrix instructions, 16-byte stores of the state, and spills."""
 
 import argparse
 import re
@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MATRIX_KERNELS = ("ScanKernel", "PrepareScalarKernel")
-OTHER_MAIN_KERNELS = ("PrepareChannelsKernel", "RecurrentKernel", "CommitKernel")
+STATE_KERNELS = ("RecurrentKernel", "CommitKernel")
+STATE_STORES = 16  # of 16 bytes, for a thread's part of a state
 
 
 @dataclass
@@ -17,7 +18,15 @@ class Kernel:
     symbol: str
     registers: int
     stack_bytes: int
-    matrix_instructions: int
+    code: str
+
+    @property
+    def matrix_instructions(self) -> int:
+        return len(re.findall("HMMA|v_mfma|v_wmma", self.code))
+
+    @property
+    def wide_stores(self) -> int:
+        return len(re.findall(r"STG\.E\.128|global_store_(?:dwordx4|b128)", self.code))
 
     @property
     def name(self) -> str:
@@ -40,11 +49,9 @@ def sections(text: str, heading: str) -> dict[str, str]:
 
 def cuda_kernels(binary: Path, target: str) -> list[Kernel]:
     usage = output_of("cuobjdump", "-arch", target, "-res-usage", binary)
-    code = sections(
-        output_of("cuobjdump", "-arch", target, "-sass", binary), r"Function : (\S+)"
-    )
+    code = sections(output_of("cuobjdump", "-arch", target, "-sass", binary), r"Function : (\S+)")
     return [
-        Kernel(symbol, int(registers), int(stack), code[symbol].count("HMMA"))
+        Kernel(symbol, int(registers), int(stack), code[symbol])
         for symbol, registers, stack in re.findall(
             r"Function (\S+):\s+REG:(\d+) STACK:(\d+)", usage
         )
@@ -53,9 +60,7 @@ def cuda_kernels(binary: Path, target: str) -> list[Kernel]:
 
 def hip_kernels(binary: Path, target: str) -> list[Kernel]:
     with tempfile.TemporaryDirectory() as directory:
-        bundle, elf, copy = (
-            Path(directory, name) for name in ("bundle", "elf", "copy")
-        )
+        bundle, elf, copy = (Path(directory, name) for name in ("bundle", "elf", "copy"))
         output_of("llvm-objcopy", f"--dump-section=.hip_fatbin={bundle}", binary, copy)
         output_of(
             "clang-offload-bundler",
@@ -69,12 +74,7 @@ def hip_kernels(binary: Path, target: str) -> list[Kernel]:
         code = sections(output_of("llvm-objdump", "-d", elf), r"<(_Z\w+)>:")
     fields = r"\.name: +(_Z\S+)\s+\.private_segment_fixed_size: +(\d+).*?\.vgpr_count: +(\d+)"
     return [
-        Kernel(
-            symbol,
-            int(registers),
-            int(stack),
-            len(re.findall("v_mfma|v_wmma", code[symbol])),
-        )
+        Kernel(symbol, int(registers), int(stack), code[symbol])
         for symbol, stack, registers in re.findall(fields, notes, re.DOTALL)
     ]
 
@@ -82,7 +82,7 @@ def hip_kernels(binary: Path, target: str) -> list[Kernel]:
 def complaints(kernels: list[Kernel]) -> list[str]:
     found = [
         f"{name} is missing"
-        for name in MATRIX_KERNELS + OTHER_MAIN_KERNELS
+        for name in (*MATRIX_KERNELS, *STATE_KERNELS, "PrepareChannelsKernel")
         if not any(kernel.name.startswith(name) for kernel in kernels)
     ]
     for kernel in kernels:
@@ -90,6 +90,8 @@ def complaints(kernels: list[Kernel]) -> list[str]:
             found.append(f"{kernel.name} keeps {kernel.stack_bytes} bytes on the stack")
         if kernel.name.startswith(MATRIX_KERNELS) and kernel.matrix_instructions == 0:
             found.append(f"{kernel.name} has no matrix instruction")
+        if kernel.name.startswith(STATE_KERNELS) and kernel.wide_stores < STATE_STORES:
+            found.append(f"{kernel.name} has only {kernel.wide_stores} stores of 16 bytes")
     return found
 
 
@@ -105,9 +107,7 @@ def main() -> int:
         kernels = read(arguments.binary, target)
         print(f"{target}: {'registers':>25} {'matrix instructions':>20}")
         for kernel in sorted(kernels, key=lambda kernel: kernel.name):
-            print(
-                f"  {kernel.name:24} {kernel.registers:6} {kernel.matrix_instructions:20}"
-            )
+            print(f"  {kernel.name:24} {kernel.registers:6} {kernel.matrix_instructions:20}")
         for complaint in complaints(kernels):
             print(f"{target}: {complaint}", file=sys.stderr)
             status = 1

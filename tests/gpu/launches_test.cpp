@@ -30,7 +30,8 @@ GPU_KERNEL_TEST(every_format_of_chunks) {
 // Alone, a sequence gets narrow blocks, and in a batch that fills the GPU wide ones. This is also
 // the largest stage there is.
 GPU_KERNEL_TEST(same_bits_from_narrow_and_wide_blocks) {
-  Recipe recipe{.key_dim = 128, .value_dim = 80, .lengths = Indices(kernel.scaled(300, 3), 12)};
+  const int64_t sequences = kernel.device() == GDN_DEVICE_EMULATOR ? 3 : kernel.scaled(300, 70);
+  Recipe recipe{.key_dim = 128, .value_dim = 80, .lengths = Indices(sequences, 12)};
   recipe.lengths[0] = 40;
   recipe.per_channel_gate = true;
   const Case batch = generate(recipe);

@@ -65,6 +65,7 @@ class JobList {
  private:
   Job make(const Workload& workload, const std::string& kernel, int64_t tokens) {
     const int64_t batch = request_.batch.value_or(default_batch(request_, workload));
+    if (is_gpu(request_)) bytes_ = 0;  // a case leaves the host before the next is made
     bytes_ += rough_bytes(model_, batch, tokens);
     if (bytes_ > static_cast<double>(memory_bytes())) {
       throw BadInput(workload.name + ": " + std::to_string(batch) + " x " + std::to_string(tokens) +

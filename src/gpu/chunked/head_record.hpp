@@ -32,7 +32,7 @@ class HeadRecordWriter {
         common_(common),
         own_(own),
         head_(head),
-        t_(chunk.block.thread % kTeam),
+        t_(opaque(chunk.block.thread) & (kTeam - 1)),
         record_(chunk.job.store.head_record(chunk.index, head)) {}
 
   GDN_DEVICE void write() const {
@@ -139,7 +139,7 @@ class HeadRecordWriter {
   const ChunkScratch& common_;
   HeadScratch& own_;
   int head_;
-  int t_;
+  int t_;  // opaque, or what follows from it stays in registers from head to head, and spills
   std::byte* record_;
 };
 

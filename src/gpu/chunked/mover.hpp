@@ -52,11 +52,12 @@ struct RunCursor {
 
 class Mover {
  public:
-  // `thread` is counted among the `threads` movers.
-  GDN_DEVICE Mover(const ScanBlock& block, int thread, int threads)
+  // `thread` is counted among the `movers`. Where they outnumber the scanners, the rest take over
+  // the records, so that those are under way while the first ones wait for their values.
+  GDN_DEVICE Mover(const ScanBlock& block, int thread, int movers, int scanners)
       : block_(block),
-        thread_(thread),
-        threads_(threads),
+        copier_(movers > scanners ? thread - scanners : thread),
+        copiers_(movers > scanners ? movers - scanners : movers),
         own_{thread % kChunk, thread / kChunk * kTile},
         values_(block, block.job.problem.v, own_),
         outputs_(block, block.job.problem.o, own_) {
@@ -87,9 +88,9 @@ class Mover {
         if (turn > 0) store_outputs(staged);
         if (fetches) fetch_values(staged);
       }
-      if (fetches) {
-        keys_.fetch(stage, thread_, threads_);
-        heads_.fetch(stage + block_.layout.head_record, thread_, threads_);
+      if (fetches && copier_ >= 0) {
+        keys_.fetch(stage, copier_, copiers_);
+        heads_.fetch(stage + block_.layout.head_record, copier_, copiers_);
       }
       close_copy_group();
       if (ahead == 0 && fetches) hand_over(0);
@@ -122,8 +123,8 @@ class Mover {
   }
 
   const ScanBlock& block_;
-  int thread_, threads_;
-  Position own_;  // a token of the chunk, and a value of the block
+  int copier_, copiers_;  // its place among the threads that fetch records, and their number
+  Position own_;          // a token of the chunk, and a value of the block
   RunCursor values_, outputs_;
   RecordCursor<8> keys_;   // the smallest matrix of keys is eight pieces
   RecordCursor<3> heads_;  // the factors and each part of a triangle are three pieces

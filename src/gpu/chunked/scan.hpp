@@ -1,5 +1,5 @@
 // The sequential part of the chunk form. A block takes some value columns of one head through a
-// whole sequence: half its warps multiply, and the other half feed them.
+// whole sequence: some of its warps multiply, and the others feed them.
 #pragma once
 
 #include "gpu/chunked/mover.hpp"
@@ -13,6 +13,7 @@ constexpr int kScanThreads = 256;
 struct ScanShape {
   Grid grid;
   int stages;
+  int scanning_warps;
 
   static ScanShape choose(const Job& job, int64_t scans, const DeviceTraits& device) {
     const Options& options = job.problem.options;
@@ -21,14 +22,17 @@ struct ScanShape {
       return scans * options.value_heads * pieces(value_tiles, warps);
     };
     // Wide blocks fetch the keys fewer times. Narrow ones get more of a multiprocessor's shared
-    // memory bandwidth each, which is better while there are multiprocessors to spare.
-    int warps = lesser(value_tiles, kScanThreads / 2 / device.lanes);
-    if (warps > 2 && blocks(2) <= device.multiprocessors) warps = 2;
+    // memory bandwidth each, which is better while there are multiprocessors to spare. They also
+    // have room for more movers, without which they would wait for those.
+    const int widest = lesser(value_tiles, kScanThreads / 2 / device.lanes);
+    const bool narrow = widest > 2 && blocks(2) <= device.multiprocessors;
+    const int warps = narrow ? 2 : widest;
+    const int threads = (narrow ? 3 : 2) * warps * device.lanes;
     const int stage_bytes = StageLayout(job.store.format, warps * kTile).bytes;
     const int64_t most_chunks = pieces<int64_t>(job.problem.tokens, kChunk);
     const int stages =
         lesser<int64_t>(most_chunks, lesser(kMaxStages, device.shared_bytes / stage_bytes));
-    return {{blocks(warps), 2 * warps * device.lanes, stages * stage_bytes}, stages};
+    return {{blocks(warps), threads, stages * stage_bytes}, stages, warps};
   }
 };
 
@@ -39,13 +43,14 @@ struct ScanKernel {
 
   template <class Arch>
   GDN_DEVICE static void run(const Job& job, const Block& block) {
-    const ScanBlock scan(job, block, Arch::kLanes);
+    const ScanBlock scan(job, block);
     if (scan.chunks() == 0) return;
     const int warp = warp_uniform(block.thread / Arch::kLanes);
     if (warp < scan.scanning_warps) {
       Scanner<Arch, kKeyTiles, kKeyParts, kParts>(scan, warp, block.thread % Arch::kLanes).run();
     } else {
-      Mover(scan, block.thread - block.threads / 2, block.threads / 2).run();
+      const int scanners = scan.scanning_warps * Arch::kLanes;
+      Mover(scan, block.thread - scanners, block.threads - scanners, scanners).run();
     }
   }
 };

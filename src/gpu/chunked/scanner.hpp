@@ -47,7 +47,9 @@ class Scanner {
     Tokens updates = {};
     add_triangle(updates, residuals(recalled), format().solver(head_record()));
     if (job_.is_verify()) journal(chunk, updates);
-    if (factors().snapshot_tokens != 0) take_snapshots(chunk, updates);
+    const uint32_t snapshots = warp_uniform(factors().snapshot_tokens);
+    const int last = warp_uniform(block_.length(chunk) - 1);
+    take_inner_snapshots(snapshots & ~(1U << last), updates);
     state_ = advanced<kKeyTiles>(0, weigh(updates, factors().end), factors().end,
                                  [&](int offset) { return staged_keys(offset); });
     GDN_UNROLL
@@ -56,6 +58,7 @@ class Scanner {
     }
     add_triangle(outputs, updates, format().mixer(head_record()));
     for_each_token([&](int t, int i, Position at) { staged_value(at) = outputs[t][i]; });
+    if (snapshots >> last != 0) take_last_snapshots(last);
   }
 
   // S0^T k_t and S0^T q_t
@@ -137,32 +140,40 @@ class Scanner {
     return tiles_.template load_right_transposed<kKeyParts>(keys + offset);
   }
 
-  // A snapshot is one more product from the same updates, so it changes no other result.
-  GDN_DEVICE void take_snapshots(int64_t chunk, const Tokens& updates) const {
+  // Calls body(slot) for the snapshots in the list that starts with number m.
+  template <class Body>
+  GDN_DEVICE void for_each_slot(int32_t m, Body body) const {
     GDN_NO_UNROLL
-    for (uint32_t tokens = warp_uniform(factors().snapshot_tokens); tokens != 0;
-         tokens &= tokens - 1) {
-      const int token = lowest_bit(tokens);
-      int32_t m = warp_uniform(factors().first_snapshot[token]);
-      // The usual checkpoint ends a chunk, and finds all that it needs in the stage.
-      Target* record =
-          token + 1 < block_.length(chunk) ? job_.store.snapshot_record(m, block_.head) : nullptr;
-      GDN_NO_UNROLL
-      while (m >= 0) {
-        const int64_t slot = job_.problem.snapshot_slot(m);
-        m = job_.schedule.next_snapshot[m];
-        take_snapshot(updates, record, slot);
-      }
+    while (m >= 0) {
+      const int64_t slot = job_.problem.snapshot_slot(m);
+      m = job_.schedule.next_snapshot[m];
+      body(slot);
     }
+  }
+
+  // Such a snapshot is one more product from the same updates, so it changes no other result.
+  GDN_DEVICE void take_inner_snapshots(uint32_t tokens, const Tokens& updates) const {
+    GDN_NO_UNROLL
+    for (; tokens != 0; tokens &= tokens - 1) {
+      const int32_t first = warp_uniform(factors().first_snapshot[lowest_bit(tokens)]);
+      Target* record = job_.store.snapshot_record(first, block_.head);
+      for_each_slot(first, [&](int64_t slot) { take_snapshot(updates, record, slot); });
+    }
+  }
+
+  // The usual checkpoint ends a chunk, and is the state itself.
+  GDN_DEVICE void take_last_snapshots(int token) const {
+    for_each_slot(warp_uniform(factors().first_snapshot[token]), [&](int64_t slot) {
+      store_tiles(state_plane(job_.problem.snapshots, slot), state_);
+    });
   }
 
   // A few tiles at a time, since not every GPU has the registers for a second state.
   GDN_DEVICE void take_snapshot(const Tokens& updates, Target* record, int64_t slot) const {
-    constexpr int kSlab = 4;
-    const Target& target = record != nullptr ? *record : factors().end;
-    const Weighted weighted = weigh(updates, target);
+    constexpr int kSlab = 2;
+    const Weighted weighted = weigh(updates, *record);
     const auto write_keys = [&](int offset) {
-      return format().per_channel && record != nullptr
+      return format().per_channel
                  ? tiles_.template gather_right_transposed<kKeyParts>(keys_after(record) + offset)
                  : staged_keys(offset);
     };
@@ -170,7 +181,7 @@ class Scanner {
     GDN_UNROLL
     for (int first = 0; first < kKeyTiles; first += kSlab) {
       store_tiles(snapshot.from({0, first * kTile}),
-                  advanced<kSlab>(first, weighted, target, write_keys));
+                  advanced<kSlab>(first, weighted, *record, write_keys));
     }
   }
 

@@ -22,16 +22,16 @@ struct StageLayout {
 
 struct ScanBlock {
   const Job& job;
-  int scanning_warps;  // as many again move data
+  int scanning_warps;
   StageLayout layout;
   std::byte* shared;
   int head;
   int first_value;
   ScanTask task = {};
 
-  GDN_DEVICE ScanBlock(const Job& own_job, const Block& block, int lanes)
+  GDN_DEVICE ScanBlock(const Job& own_job, const Block& block)
       : job(own_job),
-        scanning_warps(block.threads / lanes / 2),
+        scanning_warps(job.scanning_warps),
         layout(job.store.format, scanning_warps * kTile),
         shared(block.shared) {
     const Options& options = job.problem.options;

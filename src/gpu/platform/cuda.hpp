@@ -94,6 +94,19 @@ GDN_DEVICE void store_vector(void* to, const T& value) {
   *static_cast<Aligned<sizeof(T)>*>(to) = same_bits<Aligned<sizeof(T)>>(value);
 }
 
+// In PTX, since nvcc splits many such stores into single words.
+template <int N>
+GDN_DEVICE void store_global(void* to, const Words<N>& x) {
+  const size_t address = __cvta_generic_to_global(to);
+  if constexpr (N == 4) {
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(x[0]), "r"(x[1]),
+                 "r"(x[2]), "r"(x[3])
+                 : "memory");
+  } else {
+    store_vector(to, x);
+  }
+}
+
 GDN_DEVICE void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }

@@ -98,6 +98,12 @@ void store_vector(void* to, const T& value) {
   std::memcpy(to, &value, sizeof(T));
 }
 
+// The same, to global memory.
+template <int N>
+void store_global(void* to, const Words<N>& x) {
+  store_vector(to, x);
+}
+
 // A hint that a valid address in global memory is about to be read.
 inline void prefetch(const void* address) {
   static_cast<void>(*static_cast<const volatile unsigned char*>(address));

@@ -88,6 +88,11 @@ GDN_DEVICE void store_vector(void* to, const T& value) {
   *static_cast<Vector*>(to) = same_bits<Vector>(value);
 }
 
+template <int N>
+GDN_DEVICE void store_global(void* to, const Words<N>& x) {
+  store_vector(to, x);
+}
+
 // These GPUs have no asynchronous copy. The waves that copy are not the ones that multiply, so an
 // ordinary one overlaps with the products all the same.
 GDN_DEVICE void prefetch(const void* /*address*/) {}
