@@ -104,10 +104,12 @@ TEST_F(Command, AKernelImpliesItsDevice) {
   for (const gdn_device device : {GDN_DEVICE_CPU, GDN_DEVICE_EMULATOR}) {
     if (available(device).empty()) continue;
     const std::string name = available(device).back();
-    EXPECT_EQ(run("--kernel " + name + " " + file).metadata["kernel"], name);
+    const std::string flag = " --kernel " + name;
+    EXPECT_EQ(run(file + flag).metadata["kernel"], name);
     EXPECT_EQ(run(file, "GDNKIT_KERNEL=" + name).metadata["kernel"], name);
-    expect_refusal(file + " --device hip --kernel " + name, "hip");
-    expect_refusal(file + " --device hip", "GDNKIT_KERNEL", "GDNKIT_KERNEL=" + name);
+    const std::string on_hip = file + " --device hip";
+    expect_refusal(on_hip + flag, "hip");
+    expect_refusal(on_hip, "GDNKIT_KERNEL", "GDNKIT_KERNEL=" + name);
   }
 }
 
@@ -132,7 +134,8 @@ TEST_F(Command, RunRefusesBadFlags) {
   expect_refusal(file + " " + file, "CASE");
   for (const gdn_device device : {GDN_DEVICE_CUDA, GDN_DEVICE_HIP}) {
     const std::string name = harness::device_name(device);
-    if (available(device).empty()) expect_refusal(file + " --device " + name, name);
+    const std::string flag = " --device " + name;
+    if (available(device).empty()) expect_refusal(file + flag, name);
   }
 }
 

@@ -143,7 +143,7 @@ KERNEL_TEST(offsets_beyond_32_bits) {
       mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED) throw std::runtime_error("cannot reserve 16 GiB of addresses");
   const std::shared_ptr<float> pool(static_cast<float*>(mapping),
-                                    [bytes](float* p) { munmap(p, bytes); });
+                                    [](float* p) { munmap(p, bytes); });
   const Indices slots = {4096, 8192, 8193};
   for (const int64_t s : slots) {
     mprotect(pool.get() + s * slot, heads * kDim * kDim * sizeof(float), PROT_READ | PROT_WRITE);

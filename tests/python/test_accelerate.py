@@ -64,7 +64,7 @@ def test_a_padded_prompt_generates_what_it_does_alone(pair):
 def test_a_conversation_continues_from_a_cache_of_either_code(pair, first, second):
     turn = generate(pair[first], prompt(1, 7))
     tokens = torch.cat([turn.sequences, prompt(1, 5)], dim=1)
-    continued = generate(pair[second], tokens, past_key_values=turn.past_key_values)
+    continued = generate(pair[second], tokens, cache=turn.past_key_values)
     assert_same_generation(continued, generate(pair[1], tokens))
 
 

@@ -98,10 +98,11 @@ Layout Binding::lay_out(gdn_dtype dtype, const Shape& shape, bool swap_last_axes
   if (swap_last_axes) std::swap(order[rank - 2], order[rank - 1]);
   Layout layout{dtype, shape, Shape(rank)};
   int64_t step = scattered ? random_.between(1, 2) : 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    if (placement_.strides == Strides::kRowsOf512 && *axis == 0) step = (step + 511) / 512 * 512;
-    layout.stride[*axis] = step;
-    step *= std::max<int64_t>(shape[*axis], 1);
+  std::reverse(order.begin(), order.end());
+  for (const int64_t axis : order) {
+    if (placement_.strides == Strides::kRowsOf512 && axis == 0) step = (step + 511) / 512 * 512;
+    layout.stride[axis] = step;
+    step *= std::max<int64_t>(shape[axis], 1);
     if (scattered || placement_.strides == Strides::kPadded)
       step += gap_unit_ * random_.between(0, 2);
   }

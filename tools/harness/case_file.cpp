@@ -128,11 +128,10 @@ void merge_batch_axes(Case& c) {
     for (auto& [name, tensor] : *tensors) {
       const Shape& shape = tensor.shape();
       const int rank = least_rank.count(name) != 0 ? least_rank.at(name) : 4;
-      if (is_per_token(name) && tensor.rank() >= rank && shape[0] == batch && shape[1] == length) {
-        merge_batch_axis(tensor);
-      } else if (is_per_token(name) && tensor.rank() >= 4 && shape[0] == 1) {
-        merge_batch_axis(tensor);  // for validate() to report what else is wrong with it
-      }
+      const bool fits = tensor.rank() >= rank && shape[0] == batch && shape[1] == length;
+      const bool wrong_in_another_axis =
+          tensor.rank() >= 4 && shape[0] == 1;  // validate() says which
+      if (is_per_token(name) && (fits || wrong_in_another_axis)) merge_batch_axis(tensor);
     }
   }
   if (batch == 1) return;
@@ -193,7 +192,7 @@ bool looks_head_first(const Case& c) {
            from_end(c.inputs, "parent_ids", 1) == tokens));
 }
 
-Case to_case(TensorFile file, const Options& overrides) {
+Case to_case(TensorFile&& file, const Options& overrides) {
   Case c;
   for (const auto& [key, value] : file.metadata) {
     if (overrides.count(key) == 0) take_metadata(c, key, value);

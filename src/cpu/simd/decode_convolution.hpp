@@ -22,8 +22,8 @@ class TapRows {
   GDN_INLINE TapRows(const Channels& channels, const Tensor& tensor, int64_t slot)
       : data_(tensor && slot >= 0 ? channels.of(tensor, slot).data : nullptr),
         dtype_(tensor.dtype),
-        interleaved_(tensor.channel_stride != 1),
-        step_(interleaved_ ? kLanes : tensor.inner_stride) {}
+        channel_stride_(static_cast<int>(tensor.channel_stride)),
+        step_(is_interleaved() ? kLanes : tensor.inner_stride) {}
 
   GDN_INLINE void read(int channel, Vec (&rows)[Rows]) const {
     Vec stored[Rows] = {};
@@ -36,7 +36,7 @@ class TapRows {
     GDN_UNROLL
     for (int r = 0; r < Rows; ++r) rows[r] = stored[r];
     if constexpr (Rows > 1) {
-      if (interleaved_) regroup<Rows, false>(stored, rows);
+      if (is_interleaved()) regroup<Rows, false>(stored, rows);
     }
   }
 
@@ -45,7 +45,7 @@ class TapRows {
     Vec stored[Rows];
     GDN_UNROLL
     for (int r = 0; r < Rows; ++r) stored[r] = rows[r];
-    if (interleaved_) regroup<Rows, true>(rows, stored);
+    if (is_interleaved()) regroup<Rows, true>(rows, stored);
     with_format(dtype_, [&]<class F>(F /*format*/) GDN_INLINE_LAMBDA {
       GDN_UNROLL
       for (int r = 0; r < Rows; ++r) F::write(at<F>(channel, r), stored[r]);
@@ -53,15 +53,16 @@ class TapRows {
   }
 
  private:
+  [[nodiscard]] GDN_INLINE bool is_interleaved() const { return channel_stride_ != 1; }
+
   template <class F>
   [[nodiscard]] GDN_INLINE auto* at(int channel, int r) const {
-    return reinterpret_cast<typename F::Element*>(data_) + channel * (interleaved_ ? Rows : 1) +
-           r * step_;
+    return reinterpret_cast<typename F::Element*>(data_) + channel * channel_stride_ + r * step_;
   }
 
   std::byte* data_;
   gdn_dtype dtype_;
-  bool interleaved_;
+  int channel_stride_;
   int64_t step_;
 };
 
