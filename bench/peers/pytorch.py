@@ -38,7 +38,7 @@ def transformers_peer() -> Peer:
 
 
 def fla_peer() -> Peer:
-    sys.path.append(str(Path(sys.prefix, "fla-core")))  # where scripts/python-env puts it
+    sys.path.append(str(Path(sys.prefix, "fla-core")))  # where scripts/install-python puts it
     import fla
     from fla.ops import gated_delta_rule, kda
 
@@ -83,4 +83,4 @@ def _prepare_functions(functions: Functions, work: Work, threads: int) -> Job:
         state.copy_(final)
 
     steps = [functools.partial(step, state) for state in states]
-    return Job(steps, lambda: (latest["o"].view(work.v.shape), states[0]))
+    return Job(steps, lambda: (latest["o"].reshape(work.v.shape), states[0]))

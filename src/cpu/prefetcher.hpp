@@ -6,9 +6,11 @@ namespace gdn::cpu {
 
 constexpr int kCacheLine = 64;
 
+// Into the second-level cache: a state would only push the current one out of the first.
 // An integer, because the last line asked for may lie past the end of a buffer.
 [[gnu::always_inline]] inline void prefetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 // A stretch of memory for a loop to fetch, a little on each turn.

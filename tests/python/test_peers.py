@@ -23,7 +23,7 @@ JUDGES = [ort.linear_attention_peer(), ort.gated_delta_net_peer(), pytorch.trans
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.name)
 @pytest.mark.parametrize("kernel", CPU_KERNELS)
 def test_drop_in_functions_agree_with(judge, model, kernel):
-    work = make_work(Cell(model, (70, 1, 1, 5)))
+    work = make_work(Cell(model, (70, 70, 1, 1, 5)))
     job = judge.job(work, threads=1)
     job.steps[0]()
     o, state = (gdnkit.chunk_kda if model.kda else gdnkit.chunk_gated_delta_rule)(
