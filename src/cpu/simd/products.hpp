@@ -36,6 +36,21 @@ GDN_INLINE void store_block(const Vec (&sums)[Rows][N], float* to, int64_t pitch
   }
 }
 
+// Makes a token's u and o of what its k and q read from the decayed state. `own` is its q . k.
+template <int N>
+GDN_INLINE void finish_token(int t, const Vec (&recalled)[N], const Vec (&output)[N], float own,
+                             int column, Tile& tile) {
+  const Vec beta = splat(tile.beta[t]);
+  const float* value = tile.value.row(t) + column;
+  float* result = tile.output.row(t) + column;
+  GDN_UNROLL
+  for (int n = 0; n < N; ++n) {
+    const Vec u = beta * (load(value + n * kLanes) - recalled[n]);
+    store(tile.u[t] + column + n * kLanes, u);
+    store(result + n * kLanes, fma(splat(own), u, output[n]));
+  }
+}
+
 // What a token takes from the tokens before it. couplings[i] belongs to u(i) for i < count, and
 // couplings[count] to the token itself.
 template <class U>
@@ -60,16 +75,7 @@ GDN_INLINE void solve(int t, Vec (&recalled)[N], Vec (&output)[N], const Earlier
       output[n] = fma(query, load(u + n * kLanes), output[n]);
     }
   }
-  const Vec beta = splat(tile.beta[t]);
-  const Vec own = splat(earlier.couplings[earlier.count].query);
-  const float* value = tile.value.row(t) + column;
-  float* result = tile.output.row(t) + column;
-  GDN_UNROLL
-  for (int n = 0; n < N; ++n) {
-    const Vec u = beta * (load(value + n * kLanes) - recalled[n]);
-    store(tile.u[t] + column + n * kLanes, u);
-    store(result + n * kLanes, fma(own, u, output[n]));
-  }
+  finish_token(t, recalled, output, earlier.couplings[earlier.count].query, column, tile);
 }
 
 // Multiplies each token's k and q row by the state, and hands the two results to
@@ -77,12 +83,13 @@ GDN_INLINE void solve(int t, Vec (&recalled)[N], Vec (&output)[N], const Earlier
 template <int N, class Finish>
 [[gnu::noinline]] void project(const float (*rows)[kPitch], State state, int column,
                                Buffers& buffers, const Finish& finish) {
-  constexpr int kStretch = 32;  // rows of the state between two turns of the prefetcher
+  // Rows of the state between two turns of the prefetcher. A short tile has more to fetch on each.
+  const int stretch = buffers.tile.tokens < kChunkTokens / 2 ? 8 : 64;
   const int key_dim = buffers.tile.key_dim;
   const auto project_block = [&]<int Rows>(Block<Rows>, int first) GDN_INLINE_LAMBDA {
     Vec sums[Rows][N] = {};
-    for (int k = 0; k < key_dim; k += kStretch) {
-      const int depth = std::min(kStretch, key_dim - k);
+    for (int k = 0; k < key_dim; k += stretch) {
+      const int depth = std::min(stretch, key_dim - k);
       buffers.prefetcher.advance(Rows * N * depth);
       accumulate<kPitch, 1>(sums, rows[first] + k, state.row(k) + column, state.pitch, depth);
     }

@@ -2,6 +2,7 @@
 // operations in the same order wherever a call or a tile begins, which makes it reproducible.
 #pragma once
 
+#include "cpu/simd/products.hpp"
 #include "cpu/simd/sweeps.hpp"
 
 namespace gdn::cpu::GDN_ISA {
@@ -19,7 +20,9 @@ class Recurrent {
   // Takes the state through the tile's tokens [first, end), by way of `work` if there are several.
   void run(int first, int end, State from, State work, State to) const {
     for (int t = first; t < end; ++t) {
-      multiply_rows(probe(t), tile_.decay[t], tile_.key(t), tile_.key_dim);
+      multiply_rows(probes(t), tile_.decay[t], tile_.key(t), tile_.key_dim);
+      multiply_rows(probes(t) + kPitch, tile_.decay[t], tile_.query(t), tile_.key_dim);
+      buffers_.products[t].query = dot(tile_.query(t), tile_.key(t), tile_.key_dim);
     }
     const auto run_columns = [&]<int N>(Block<N>, int column) {
       run_span<KeyMajorSweep, N>(first, end, from, work, to, column);
@@ -29,41 +32,39 @@ class Recurrent {
           tile_.columns, [&]<int N>(Block<N>, int column) {
             run_span<ValueMajorSweep, N>(first, end, from, work, to, column);
           });
-    } else if (end - first == 1) {
-      // One token needs fewer registers, and is bound by memory, which likes long rows.
-      for_each_span<kDecodeVectors>(tile_.columns, run_columns);
     } else {
       for_each_span<kSweepVectors>(tile_.columns, run_columns);
     }
   }
 
  private:
-  // The decayed key, whose product with the state before a token is what that token recalls.
-  [[nodiscard]] float* probe(int t) const { return buffers_.decayed[t]; }
+  // The decayed k and q, whose products with the state before a token are what that token recalls.
+  [[nodiscard]] float* probes(int t) const { return buffers_.decayed[0] + 2 * t * kPitch; }
 
   template <template <int> class Sweep, int N>
   void run_span(int first, int end, State from, State work, State to, int column) const {
     Pass pass{};
     pass.from = pass.to = from;
     pass.key_dim = tile_.key_dim;
-    pass.next_probe = probe(first);
-    pass.recalled = buffers_.recalled;
+    pass.probes = probes(first);
+    pass.recalled = buffers_.recalled[0];
     Sweep<N>::template run<false, true>(pass, column, buffers_.prefetcher);
 
     for (int t = first; t < end; ++t) {
-      float* u = tile_.u[t];
-      for (int i = column; i < column + N * kLanes; i += kLanes) {
-        store(u + i, tile_.beta[t] * (load(tile_.value.row(t) + i) - load(pass.recalled + i)));
+      Vec by_key[N], by_query[N];
+      GDN_UNROLL
+      for (int n = 0; n < N; ++n) {
+        by_key[n] = load(pass.recalled + column + n * kLanes);
+        by_query[n] = load(pass.recalled + kPitch + column + n * kLanes);
       }
+      finish_token(t, by_key, by_query, buffers_.products[t].query, column, tile_);
       const bool last = t + 1 == end;
       pass.from = t == first ? from : work;
       pass.to = last ? to : work;
       pass.decay = tile_.decay[t];
       pass.key = tile_.key(t);
-      pass.query = tile_.query(t);
-      pass.next_probe = probe(t + 1);
-      pass.u = u;
-      pass.output = tile_.output.row(t);
+      pass.probes = probes(t + 1);
+      pass.u = tile_.u[t];
       if (last) {
         Sweep<N>::template run<true, false>(pass, column, buffers_.prefetcher);
       } else {

@@ -197,10 +197,12 @@ inline void scale_row(float* to, const float* from, float factor, int count) {
   for (int i = 0; i < count; i += kLanes) store(to + i, load(from + i) * factor);
 }
 
-inline float sum_of_squares(const float* row, int count) {
-  Vec squares{};
-  for (int i = 0; i < count; i += kLanes) squares = fma(load(row + i), load(row + i), squares);
-  return sum(squares);
+inline float dot(const float* a, const float* b, int count) {
+  Vec products{};
+  for (int i = 0; i < count; i += kLanes) products = fma(load(a + i), load(b + i), products);
+  return sum(products);
 }
+
+inline float sum_of_squares(const float* row, int count) { return dot(row, row, count); }
 
 }  // namespace gdn::cpu::GDN_ISA

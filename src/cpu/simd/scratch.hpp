@@ -48,7 +48,7 @@ struct alignas(64) Buffers {
 
   float carried[kChunkTokens][kPitch];  // each k times the decay up to a later token
   float total_decay[kPitch];
-  float recalled[kPitch];
+  float recalled[2][kPitch];
   float staging[std::max(kLanes, kChunkTokens + GDN_MAX_CONV_WIDTH)][kPitch];
   float history[GDN_MAX_CONV_WIDTH][kPitch];
   Vec partial_products[padded(2 * kChunkPairs)];

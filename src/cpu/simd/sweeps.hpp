@@ -1,6 +1,6 @@
 // One pass of the recurrent algorithm over some columns of a state, in each layout.
-// A pass applies a token if Apply, and if Recall reads what the next token recalls from the result,
-// so within a tile a token costs one pass and not two.
+// A pass applies a token if Apply, and if Recall reads what the next token's k and q recall from
+// the result, so within a tile a token costs one pass and not two.
 #pragma once
 
 #include "cpu/simd/states.hpp"
@@ -15,34 +15,39 @@ GDN_INLINE Vec advance_element(Vec state, Vec decay, Vec key, Vec u) {
 struct Pass {
   State from, to;
   int key_dim;
-  const float *decay, *key, *query, *next_probe;  // by key channel
-  const float* u;                                 // by column, as are the two results
-  float *output, *recalled;
+  const float *decay, *key;  // by key channel
+  const float* probes;       // likewise: the next token's decayed k, and kPitch further its q
+  const float* u;            // by column
+  float* recalled;           // likewise, and in the same two rows
 };
 
 // What a pass needs to know of some key channels.
 template <bool Apply, bool Recall>
 struct KeyTerms {
-  Vec decay, key, query, probe;
+  Vec decay, key, key_probe, query_probe;
 
   template <class Read>
   GDN_INLINE void read(const Pass& pass, int k, const Read& read_from) {
     if constexpr (Apply) {
       decay = read_from(pass.decay + k);
       key = read_from(pass.key + k);
-      query = read_from(pass.query + k);
     }
-    if constexpr (Recall) probe = read_from(pass.next_probe + k);
+    if constexpr (Recall) {
+      key_probe = read_from(pass.probes + k);
+      query_probe = read_from(pass.probes + kPitch + k);
+    }
   }
 
-  GDN_INLINE void visit(const float* from, float* to, Vec u, Vec& output, Vec& recalled) const {
+  GDN_INLINE void visit(const float* from, float* to, Vec u, Vec& by_key, Vec& by_query) const {
     Vec state = load(from);
     if constexpr (Apply) {
       state = advance_element(state, decay, key, u);
       store(to, state);
-      output = fma(query, state, output);
     }
-    if constexpr (Recall) recalled = fma(probe, state, recalled);
+    if constexpr (Recall) {
+      by_key = fma(key_probe, state, by_key);
+      by_query = fma(query_probe, state, by_query);
+    }
   }
 
   // A step makes at least two passes, so none needs to fetch more than half of what it reads.
@@ -58,26 +63,30 @@ struct KeyMajorSweep {
     const Pass pass = arguments;  // a copy, which stores to the state cannot alias
     Trickle ahead = prefetcher.trickle(pass.key_dim * N, pass.key_dim);
     Vec u[N];
-    Vec output[N] = {};
-    Vec recalled[N] = {};
+    Vec by_key[N] = {};
+    Vec by_query[N] = {};
     GDN_UNROLL
     for (int n = 0; n < N; ++n) u[n] = Apply ? load(pass.u + column + n * kLanes) : Vec{};
 
-    const float* from = pass.from.data + column;
-    float* to = pass.to.data + column;
-    for (int k = 0; k < pass.key_dim; ++k, from += pass.from.pitch, to += pass.to.pitch) {
+    // With no sums to keep in order, it starts on the rows that the last pass left in cache.
+    constexpr int kStep = Recall ? 1 : -1;
+    const int first = Recall ? 0 : pass.key_dim - 1;
+    const float* from = pass.from.row(first) + column;
+    float* to = pass.to.row(first) + column;
+    for (int k = first;; k += kStep, from += kStep * pass.from.pitch, to += kStep * pass.to.pitch) {
       Terms terms;
       terms.read(pass, k, [&](const float* x) { return splat(*x); });
       GDN_UNROLL
       for (int n = 0; n < N; ++n) {
         ahead.with_vector<N, Terms::kVectorsPerFetch>(n);
-        terms.visit(from + n * kLanes, to + n * kLanes, u[n], output[n], recalled[n]);
+        terms.visit(from + n * kLanes, to + n * kLanes, u[n], by_key[n], by_query[n]);
       }
+      if (k == (Recall ? pass.key_dim - 1 : 0)) break;
     }
     GDN_UNROLL
-    for (int n = 0; n < N; ++n) {
-      if constexpr (Apply) store(pass.output + column + n * kLanes, output[n]);
-      if constexpr (Recall) store(pass.recalled + column + n * kLanes, recalled[n]);
+    for (int n = 0; Recall && n < N; ++n) {
+      store(pass.recalled + column + n * kLanes, by_key[n]);
+      store(pass.recalled + kPitch + column + n * kLanes, by_query[n]);
     }
   }
 };
@@ -92,8 +101,8 @@ struct ValueMajorSweep {
     using Terms = KeyTerms<Apply, Recall>;
     constexpr int kKeyVectors = Apply && Recall ? kSweepVectors : kDecodeVectors;
     const Pass pass = arguments;
-    Vec outputs[kColumns];
-    Vec recalls[kColumns];
+    Vec by_keys[kColumns];
+    Vec by_queries[kColumns];
     for_each_span<kKeyVectors>(pass.key_dim, [&]<int Keys>(Block<Keys>, int k) GDN_INLINE_LAMBDA {
       Trickle ahead = prefetcher.trickle(kColumns * Keys, kColumns);
       Terms terms[Keys];
@@ -105,20 +114,22 @@ struct ValueMajorSweep {
       float* to = pass.to.row(column) + k;
       for (int j = 0; j < kColumns; ++j, from += pass.from.pitch, to += pass.to.pitch) {
         const Vec u = Apply ? splat(pass.u[column + j]) : Vec{};
-        Vec output = Apply && k > 0 ? outputs[j] : Vec{};
-        Vec recalled = Recall && k > 0 ? recalls[j] : Vec{};
+        Vec by_key = Recall && k > 0 ? by_keys[j] : Vec{};
+        Vec by_query = Recall && k > 0 ? by_queries[j] : Vec{};
         GDN_UNROLL
         for (int n = 0; n < Keys; ++n) {
           ahead.with_vector<Keys, Terms::kVectorsPerFetch>(n);
-          terms[n].visit(from + n * kLanes, to + n * kLanes, u, output, recalled);
+          terms[n].visit(from + n * kLanes, to + n * kLanes, u, by_key, by_query);
         }
-        if constexpr (Apply) outputs[j] = output;
-        if constexpr (Recall) recalls[j] = recalled;
+        if constexpr (Recall) {
+          by_keys[j] = by_key;
+          by_queries[j] = by_query;
+        }
       }
     });
-    for (int j = 0; j < kColumns; j += kLanes) {
-      if constexpr (Apply) store(pass.output + column + j, sum_each(outputs + j));
-      if constexpr (Recall) store(pass.recalled + column + j, sum_each(recalls + j));
+    for (int j = 0; Recall && j < kColumns; j += kLanes) {
+      store(pass.recalled + column + j, sum_each(by_keys + j));
+      store(pass.recalled + kPitch + column + j, sum_each(by_queries + j));
     }
   }
 };
