@@ -85,7 +85,7 @@ def main() -> None:
     flags = ["--quick"] * args.quick + (["--filter", args.filter] if args.filter else [])
     text = report.introduction(peers, "make bench" + f' ARGS="{shlex.join(flags)}"' * bool(flags))
     try:
-        timings = measure_cells(args.cells, peers, rounds=3 if args.quick else 5)
+        timings = measure_cells(args.cells, peers, rounds=3 if args.quick else 7)
         package_tables = report.overhead_table(package.call_overhead()) if args.overhead else ""
         package_tables += measure_model(args.quick) if args.whole_model else ""
     except Mismatch as error:

@@ -1,7 +1,6 @@
 """Times one cell: every peer is checked against gdnkit, then they take turns."""
 
 import itertools
-import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -20,7 +19,7 @@ class Mismatch(Exception):
 
 
 def measure(cell: Cell, peers: Sequence[Peer], rounds: int) -> dict[str, float]:
-    """Median seconds a call, by peer. The first of `peers` is the one the others must equal."""
+    """Seconds a call in each best turn. The first of `peers` is the one the others must equal."""
     work = make_work(cell)
     tolerance = 1e-4 if cell.device == "cpu" else 2e-2
     expected: tuple[Tensor, ...] = ()
@@ -47,7 +46,7 @@ def measure(cell: Cell, peers: Sequence[Peer], rounds: int) -> dict[str, float]:
         if is_short:
             _turn(steps, _TURN_SECONDS / 5, cell.device)  # wakes threads and warms caches
         samples[name].append(_turn(steps, _TURN_SECONDS, cell.device))
-    return {name: statistics.median(times) for name, times in samples.items()}
+    return {name: min(times) for name, times in samples.items()}
 
 
 def settle() -> None:

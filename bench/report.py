@@ -32,7 +32,7 @@ def peer_tables(timings: Timings) -> str:
 Microseconds per token and value head; the lowest of each row is bold, and *lead* is the best
 peer's time over gdnkit's. Every implementation is called from Python on the same inputs (fp32 on
 the CPU, bf16 on a GPU) and leaves the new states where the old ones were. Results are checked
-equal, then the implementations take turns and the median turn counts; a call of over a second is
+equal, then the implementations take turns and the best turn counts; a call of over a second is
 timed once. A batch is sequences x tokens. Cold states rotate through four times the last-level
 cache. Peers without packed batches get one call for each length. ggml has no heads of 96 x 192.
 

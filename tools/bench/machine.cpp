@@ -48,12 +48,13 @@ constexpr std::size_t kLineBytes = 64;
 // Asking for a line a page or two ahead was the fastest of the plain loops: the hardware's own
 // prefetcher stops at each page's end. The arithmetic is on integers, which no content slows.
 template <class Vector>
-[[gnu::always_inline]] inline void rewrite_lines(std::byte* data, std::size_t lines) {
+[[gnu::always_inline]] inline void rewrite_lines(std::byte* data, std::size_t lines, Cache cache) {
   constexpr std::size_t kLinesAhead = 96;
   using Words = decltype(Vector{} < Vector{});
   const Words zero = Words{} + static_cast<int>(kOne - 1);
   for (std::size_t line = 0; line < lines; ++line) {
-    __builtin_prefetch(data + std::min(line + kLinesAhead, lines) * kLineBytes, 1);
+    const std::byte* ahead = data + std::min(line + kLinesAhead, lines) * kLineBytes;
+    cache == Cache::kFirstLevel ? __builtin_prefetch(ahead, 1) : __builtin_prefetch(ahead, 0, 2);
 #pragma GCC unroll 4
     for (std::size_t i = 0; i < kLineBytes; i += sizeof(Words)) {
       Words words;
@@ -67,7 +68,7 @@ template <class Vector>
 struct Loops {
   const char* name;
   double (*multiply_add)();
-  void (*rewrite)(std::byte* data, std::size_t lines);
+  void (*rewrite)(std::byte* data, std::size_t lines, Cache cache);
 };
 
 using Floats4 = float __attribute__((vector_size(16)));
@@ -79,14 +80,14 @@ using Floats16 = float __attribute__((vector_size(64)));
 [[gnu::target("avx512f")]] double multiply_add_avx512() {
   return multiply_add_chains<Floats16, 24>();
 }
-[[gnu::target("avx512f")]] void rewrite_avx512(std::byte* data, std::size_t lines) {
-  rewrite_lines<Floats16>(data, lines);
+[[gnu::target("avx512f")]] void rewrite_avx512(std::byte* data, std::size_t lines, Cache cache) {
+  rewrite_lines<Floats16>(data, lines, cache);
 }
 [[gnu::target("avx2,fma")]] double multiply_add_avx2() {
   return multiply_add_chains<Floats8, 14>();
 }
-[[gnu::target("avx2,fma")]] void rewrite_avx2(std::byte* data, std::size_t lines) {
-  rewrite_lines<Floats8>(data, lines);
+[[gnu::target("avx2,fma")]] void rewrite_avx2(std::byte* data, std::size_t lines, Cache cache) {
+  rewrite_lines<Floats8>(data, lines, cache);
 }
 #endif
 
@@ -165,12 +166,12 @@ double multiply_add_burst(int threads) {
   return each * threads;
 }
 
-void pass_in_place(std::span<std::byte> memory, int threads) {
+void pass_in_place(std::span<std::byte> memory, int threads, Cache cache) {
   const Loops loops = widest_loops();
   const std::size_t lines = memory.size() / kLineBytes;
   on_each_thread(threads, [&](int index) {
     const std::size_t first = lines * index / threads;
-    loops.rewrite(memory.data() + first * kLineBytes, lines * (index + 1) / threads - first);
+    loops.rewrite(memory.data() + first * kLineBytes, lines * (index + 1) / threads - first, cache);
   });
 }
 

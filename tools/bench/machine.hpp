@@ -19,7 +19,10 @@ const char* widest_vectors();
 // scalar multiply-adds that was.
 double multiply_add_burst(int threads);
 
+// The cache that a pass prefetches into. Which is faster depends on the CPU.
+enum class Cache { kFirstLevel, kSecondLevel };
+
 // Reads every byte and writes it back, each thread in a contiguous part.
-void pass_in_place(std::span<std::byte> memory, int threads);
+void pass_in_place(std::span<std::byte> memory, int threads, Cache cache);
 
 }  // namespace bench

@@ -96,14 +96,16 @@ std::vector<int> thread_counts(const Request& request) {
 void measure_at(int threads, const Request& request, const std::vector<Job>& jobs,
                 const std::vector<Subject>& subjects, const Pool& pool, Report& report) {
   std::vector<Trial> trials;
-  trials.reserve(subjects.size() + 2);
+  trials.reserve(subjects.size() + 3);
   for (const Subject& subject : subjects) trials.push_back(subject.trial(pool, threads));
 
   double bytes = 0;
   double multiply_adds = 0;
   const auto wait = [&] { harness::device_for(request.device).synchronize(); };
-  const auto sweep = [&](int64_t) { bytes = pool.sweep(threads); };
-  trials.push_back({sweep, [&] { sweep(0), wait(); }, wait});
+  for (const Cache cache : {Cache::kFirstLevel, Cache::kSecondLevel}) {
+    const auto sweep = [&, cache](int64_t) { bytes = pool.sweep(threads, cache); };
+    trials.push_back({sweep, [&, sweep] { sweep(0), wait(); }, wait});
+  }
   const bool on_cpu = request.device == GDN_DEVICE_CPU;
   if (on_cpu) trials.push_back({[&](int64_t) { multiply_adds = multiply_add_burst(threads); }});
 
@@ -112,7 +114,7 @@ void measure_at(int threads, const Request& request, const std::vector<Job>& job
 
   Limits limits;
   limits.threads = threads;
-  limits.memory_gb_s = bytes / seconds[jobs.size()] * 1e-9;
+  limits.memory_gb_s = bytes / std::min(seconds[jobs.size()], seconds[jobs.size() + 1]) * 1e-9;
   if (on_cpu) limits.peak_gflops = 2 * multiply_adds / seconds.back() * 1e-9;
   report.limits.push_back(limits);
 

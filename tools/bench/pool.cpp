@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "bench/machine.hpp"
-
 namespace bench {
 namespace {
 
@@ -45,9 +43,9 @@ harness::Memory Pool::filled(size_t slot_bytes) const {
   return memory;
 }
 
-double Pool::sweep(int threads) const {
+double Pool::sweep(int threads, Cache cache) const {
   if (kind_ == GDN_DEVICE_CPU) {
-    pass_in_place({states_.get(), bytes()}, threads);
+    pass_in_place({states_.get(), bytes()}, threads, cache);
     return 2.0 * static_cast<double>(bytes());
   }
   const size_t half = slots_ / 2 * slot_bytes_;

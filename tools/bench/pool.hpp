@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bench/jobs.hpp"
+#include "bench/machine.hpp"
 
 namespace bench {
 
@@ -26,7 +27,7 @@ class Pool {
 
   // One pass in place on a CPU, and a copy of one half over the other on a GPU. Either leaves the
   // first slots out of the cache. Returns the bytes read and written.
-  double sweep(int threads) const;
+  double sweep(int threads, Cache cache = Cache::kFirstLevel) const;
 
   // Points the states, snapshots and histories of the runner's call into the pool.
   [[nodiscard]] Rotation take_over(const harness::Runner& runner);
