@@ -61,7 +61,7 @@ void gather_window(const Channels& channels, const Tokens& tokens, int64_t token
 // The tokens of the call itself, as opposed to those of a journal.
 struct CallTokens {
   const Channels& channels;
-  Row first = channels.input(0);
+  Row first = channels.sequence.length > 0 ? channels.input(0) : Row{};
   int64_t step = channels.problem.input(channels.stream).row_stride;
 
   [[nodiscard]] GDN_INLINE Row input(int64_t token) const { return first.shifted(token * step); }

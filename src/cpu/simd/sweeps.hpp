@@ -15,10 +15,10 @@ GDN_INLINE Vec advance_element(Vec state, Vec decay, Vec key, Vec u) {
 struct Pass {
   State from, to;
   int key_dim;
-  const float *decay, *key;  // by key channel
-  const float* probes;       // likewise: the next token's decayed k, and kPitch further its q
-  const float* u;            // by column
-  float* recalled;           // likewise, and in the same two rows
+  const float *decay, *key;       // by key channel
+  const float (*probes)[kPitch];  // likewise: the next token's decayed k and q
+  const float* u;                 // by column
+  float (*recalled)[kPitch];      // likewise: what the two probes read
 };
 
 // What a pass needs to know of some key channels.
@@ -33,8 +33,8 @@ struct KeyTerms {
       key = read_from(pass.key + k);
     }
     if constexpr (Recall) {
-      key_probe = read_from(pass.probes + k);
-      query_probe = read_from(pass.probes + kPitch + k);
+      key_probe = read_from(pass.probes[0] + k);
+      query_probe = read_from(pass.probes[1] + k);
     }
   }
 
@@ -85,8 +85,8 @@ struct KeyMajorSweep {
     }
     GDN_UNROLL
     for (int n = 0; Recall && n < N; ++n) {
-      store(pass.recalled + column + n * kLanes, by_key[n]);
-      store(pass.recalled + kPitch + column + n * kLanes, by_query[n]);
+      store(pass.recalled[0] + column + n * kLanes, by_key[n]);
+      store(pass.recalled[1] + column + n * kLanes, by_query[n]);
     }
   }
 };
@@ -128,8 +128,8 @@ struct ValueMajorSweep {
       }
     });
     for (int j = 0; Recall && j < kColumns; j += kLanes) {
-      store(pass.recalled + column + j, sum_each(by_keys + j));
-      store(pass.recalled + kPitch + column + j, sum_each(by_queries + j));
+      store(pass.recalled[0] + column + j, sum_each(by_keys + j));
+      store(pass.recalled[1] + column + j, sum_each(by_queries + j));
     }
   }
 };
