@@ -231,7 +231,8 @@ typedef struct gdn_call {
   gdn_view o;          /* [T, Hv, V], optional */
 
   /* Give the same view as state_in and state_out to make it a pool; equal slots then mean in place.
-   * Many sequences may read a slot; one that is written may not be used by another. */
+   * Many sequences may read a slot; one that is written may not be used by another. A pool takes
+   * both lists of slots or neither, and with a convolution it needs the histories too. */
   gdn_view state_in;    /* per state_layout; optional: zeros */
   gdn_view state_out;   /* per state_layout; optional */
   gdn_view read_slots;  /* [N]; -1 starts from zeros; optional: sequence n reads slot n */
@@ -308,7 +309,8 @@ typedef struct gdn_limits {
 
 GDN_API void gdn_limits_init(gdn_limits* limits, size_t size);
 
-/* Raises `limits` to cover `call`. It looks at shapes only, and leaves `threads` alone. */
+/* Raises `limits` to cover `call`. It looks at shapes only, and leaves `threads` alone. It cannot
+ * tell a verify that has no journal yet from a run, so set `drafts` for that. */
 GDN_API gdn_status gdn_limits_cover(gdn_limits* limits, const gdn_call* call);
 
 /* Sizes that serve every call within `limits`. On a CPU the workspace ignores `tokens`. */

@@ -244,7 +244,7 @@ bool bind_call(const Options& options, Operation operation, const gdn_call& call
   problem.sequences = sizes.sequences;
   problem.snapshot_count = sizes.snapshots;
   return check_draft_count(problem, call) && CallBinder(call, sizes.token_axes, bound).bind() &&
-         check_default_slots(problem, bound.slot_rules);
+         check_pool(options, operation, call) && check_default_slots(problem, bound.slot_rules);
 }
 
 }  // namespace gdn

@@ -80,7 +80,39 @@ bool check_recurrence(const Options& options, const gdn_call& call) {
          (!options.gated_norm || check_norm(call));
 }
 
+bool is_pool(const gdn_view& in, const gdn_view& out) {
+  return is_present(in) && is_same_view(in, out);
+}
+
+bool check_pooled_histories(const gdn_call& call, bool with_snapshots) {
+  constexpr const char* kWhy = ", since each slot of the pool needs its history";
+  for (const Stream stream : {kQuery, kKey, kValue}) {
+    const gdn_conv& conv = conv_of(call, stream);
+    const ConvNames& names = kConvNames[stream];
+    if (!need(names.history_in, conv.history_in, kWhy) ||
+        !need(names.history_out, conv.history_out, kWhy) ||
+        (with_snapshots && !need(names.snapshots, conv.snapshots, kWhy))) {
+      return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
+
+bool check_pool(const Options& options, Operation operation, const gdn_call& call) {
+  if (operation == Operation::kNormalize) return true;
+  const bool states = operation != Operation::kConvolve && is_pool(call.state_in, call.state_out);
+  const bool has_history = options.conv_width > 1;
+  const bool histories = has_history && is_pool(call.v_conv.history_in, call.v_conv.history_out);
+  if ((states || histories) && is_present(call.read_slots) != is_present(call.write_slots)) {
+    return need("read_slots", call.read_slots, ", since the pool has write_slots") &&
+           need("write_slots", call.write_slots, ", since the pool has read_slots");
+  }
+  if (!states || !has_history) return true;
+  return check_pooled_histories(
+      call, operation != Operation::kCommit && is_pool(call.state_in, call.snapshots));
+}
 
 bool check_presence(const Options& options, Operation operation, const gdn_call& call) {
   if (operation == Operation::kConvolve && options.conv_width == 0) {

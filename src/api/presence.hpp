@@ -27,4 +27,7 @@ inline const gdn_conv& conv_of(const gdn_call& call, Stream stream) {
 [[nodiscard]] bool check_presence(const Options& options, Operation operation,
                                   const gdn_call& call);
 
+// In a pool, a view that is left out would silently spoil a slot. The views have been checked.
+[[nodiscard]] bool check_pool(const Options& options, Operation operation, const gdn_call& call);
+
 }  // namespace gdn

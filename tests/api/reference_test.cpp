@@ -44,6 +44,9 @@ Rig convolution_rig(const Floats& history, const Floats& v) {
   rig.call.q_conv.weight = rig.call.k_conv.weight = rig.floats({1, 1, 3}, {0, 0, 1});
   rig.call.v_conv.weight = rig.floats({1, 1, 3}, {100, 10, 1});
   rig.call.v_conv.history_in = rig.call.v_conv.history_out = rig.floats({1, 1, 1, 2}, history);
+  for (gdn_conv* conv : {&rig.call.q_conv, &rig.call.k_conv}) {
+    conv->history_in = conv->history_out = rig.zeros({1, 1, 1, 2});
+  }
   return rig;
 }
 

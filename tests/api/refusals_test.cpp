@@ -122,7 +122,7 @@ TEST(Refusals, Shapes) {
         }},
        {"state_in: found 2 slots, expected at least 3", [](Rig& r) {
           r.call.state_in = r.random({2, 4, 8, 6});
-          r.call.read_slots = {};
+          r.call.read_slots = r.call.write_slots = {};
         }}});
 }
 
@@ -151,6 +151,21 @@ TEST(Refusals, MissingViewsAndViewsThatContradictThePlan) {
                   {{"o: found no view", [](Rig& r) { r.call.o = {}; }},
                    {"v: found no view", [](Rig& r) { r.call.v = {}; }},
                    {"plan: found gated_norm false", [](Rig& r) { replan(r, "gated_norm", "0"); }}});
+}
+
+TEST(Refusals, APoolThatLacksSlotsOrHistories) {
+  for (const Operation operation : {gdn_run, gdn_verify, gdn_commit}) {
+    expect_refusals(
+        operation,
+        {{"write_slots: found no view", [](Rig& r) { r.call.write_slots = {}; }},
+         {"read_slots: found no view", [](Rig& r) { r.call.read_slots = {}; }},
+         {"q_conv.history_in: found no view", [](Rig& r) { r.call.q_conv.history_in = {}; }},
+         {"k_conv.history_out: found no view", [](Rig& r) { r.call.k_conv.history_out = {}; }}});
+  }
+  expect_refusals(
+      gdn_run, {{"v_conv.snapshots: found no view", [](Rig& r) { r.call.v_conv.snapshots = {}; }}});
+  expect_refusals(gdn_convolve,
+                  {{"write_slots: found no view", [](Rig& r) { r.call.write_slots = {}; }}});
 }
 
 TEST(Refusals, TokenIndices) {

@@ -28,6 +28,8 @@ void expect_skips(const Kernel& kernel, gdn_view gdn_call::*view, const std::str
   const Result sound = kernel.run(c, pool);
   Runner runner = kernel.bind(c, pool);
   const Result before = runner.result();
+  runner.call().read_slots = runner.call().write_slots =
+      runner.add_input("slots", Tensor::of_indices(iota(0, kSlots)));
   runner.call().*view = runner.add_input("bad " + argument, Tensor::of_indices(values));
   runner.launch();
   expect_error([&] { runner.finish(); }, argument);

@@ -67,6 +67,8 @@ KERNEL_TEST(a_bad_slot_is_refused) {
   for (const int64_t slot : {int64_t{-2}, int64_t{2}, (int64_t{1} << 32) + 1}) {
     for (const std::string name : {"read_slots", "write_slots"}) {
       Runner runner = bind_in_pool(kernel, c);
+      runner.call().read_slots = runner.call().write_slots =
+          runner.add_input("slots", Tensor::of_indices({0, 1}));
       (name == "read_slots" ? runner.call().read_slots : runner.call().write_slots) =
           runner.add_input(name, Tensor::of_indices({0, slot}, GDN_I64));
       expect_refusal(

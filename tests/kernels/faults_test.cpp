@@ -64,6 +64,8 @@ Runner bind_with_slots(const Kernel& kernel, const Case& c, const char* which,
   pool.pool = true;
   Runner runner = kernel.bind(c, pool);
   gdnkit::Call& call = runner.call();
+  call.read_slots = call.write_slots =
+      runner.add_input("slots", Tensor::of_indices(iota(0, std::ssize(slots))));
   (std::string(which) == "read_slots" ? call.read_slots : call.write_slots) =
       runner.add_input(which, Tensor::of_indices(slots));
   return runner;

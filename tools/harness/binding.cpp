@@ -212,8 +212,10 @@ void Binding::bind_slots(const Case& c) {
   if (placement_.pool && !c.has("initial_state") && !c.has("initial_history")) {
     slots_.read.assign(n, -1);
   }
-  if (slots_.read != iota(0, n)) call_.read_slots = bind("read_slots", slots_.read);
-  if (slots_.write != iota(0, n)) call_.write_slots = bind("write_slots", slots_.write);
+  const bool reads = slots_.read != iota(0, n);
+  const bool writes = slots_.write != iota(0, n);
+  if (reads || (writes && placement_.pool)) call_.read_slots = bind("read_slots", slots_.read);
+  if (writes || (reads && placement_.pool)) call_.write_slots = bind("write_slots", slots_.write);
   if (slots_.snapshot != iota(0, m)) call_.snapshot_slots = bind("snapshot_slots", slots_.snapshot);
 }
 
@@ -243,7 +245,11 @@ Binding::Carried Binding::bind_carried(const Case& c, const std::string& kind,
     const Placed in = in_place ? out : place_slots(initial, c[initial].dtype(), slots_.count);
     in.buffer->write(rows_of(in.layout, slots_.read), c[initial]);
     views.in = in.buffer->view(in.layout);
-  } else if (placement_.pool && slots_.read == Indices(sizes_.sequences, -1)) {
+  } else if (placement_.pool) {
+    if (slots_.read != Indices(sizes_.sequences, -1)) {  // the case brings only the other kind
+      out.buffer->write(rows_of(out.layout, slots_.read),
+                        Tensor(out.layout.dtype, shapes.at(final)));
+    }
     views.in = views.out;
   }
   if (c.has("snapshot_at")) {
