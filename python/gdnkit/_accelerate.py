@@ -10,26 +10,26 @@ from gdnkit._plan import Precision
 if TYPE_CHECKING:
     from torch.nn import Module
 
+    from gdnkit._transformers.forward import FusedForward
+
 
 class Acceleration:
     """What `accelerate` switched. Leaving it as a context manager undoes the switch."""
 
-    def __init__(self, modules: dict[str, Module], kernels: list[str]) -> None:
-        self._modules = modules
+    def __init__(self, forwards: dict[str, FusedForward], kernels: list[str]) -> None:
+        self._forwards = forwards
         self._kernels = kernels
 
     @property
     def layers(self) -> tuple[str, ...]:
-        """The names of the switched modules, as in `model.named_modules()`."""
-        return tuple(self._modules)
+        """The names of the modules that this still switches, as in `model.named_modules()`."""
+        return tuple(name for name, forward in self._forwards.items() if forward.active)
 
     def undo(self) -> None:
         """Gives the layers their original code back."""
-        from gdnkit._transformers.forward import restore
-
-        for module in self._modules.values():
-            restore(module)
-        self._modules = {}
+        for forward in self._forwards.values():
+            forward.remove()
+        self._forwards = {}
 
     def __enter__(self) -> Acceleration:
         return self
@@ -38,12 +38,13 @@ class Acceleration:
         self.undo()
 
     def __repr__(self) -> str:
-        if not self._modules:
+        if not self.layers:
             return "gdnkit: no layers switched"
-        classes = ", ".join(sorted({type(module).__name__ for module in self._modules.values()}))
+        modules = (forward.layer for forward in self._forwards.values())
+        classes = ", ".join(sorted({type(module).__name__ for module in modules}))
         return (
-            f"gdnkit: switched {len(self._modules)} {classes} to {', '.join(self._kernels)}: "
-            + ", ".join(name or "(the module itself)" for name in self._modules)
+            f"gdnkit: switched {len(self.layers)} {classes} to {', '.join(self._kernels)}: "
+            + ", ".join(name or "(the module itself)" for name in self.layers)
         )
 
 
@@ -59,7 +60,7 @@ def accelerate(
     import torch
 
     from gdnkit._transformers.families import FAMILIES, family_of
-    from gdnkit._transformers.forward import Fallback, FusedForward, install
+    from gdnkit._transformers.forward import Fallback, FusedForward
 
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model: found {type(model).__name__}, expected a torch.nn.Module")
@@ -72,11 +73,14 @@ def accelerate(
 
     # Every layer is checked before any is switched.
     fallback = Fallback()
-    forwards = [FusedForward(module, precision, kernel, fallback) for module in modules.values()]
-    for forward in forwards:
-        install(forward)
+    forwards = {
+        name: FusedForward(module, precision, kernel, fallback) for name, module in modules.items()
+    }
+    for forward in forwards.values():
+        forward.install()
 
-    chosen = {forward.plan.kernel_for(n).name for forward in forwards for n in (1, 1 << 20)}
-    acceleration = Acceleration(modules, sorted(chosen))
+    plans = {forward.plan for forward in forwards.values()}
+    chosen = {plan.kernel_for(length).name for plan in plans for length in (1, 1 << 20)}
+    acceleration = Acceleration(forwards, sorted(chosen))
     logging.getLogger("gdnkit").info("%s", acceleration)
     return acceleration

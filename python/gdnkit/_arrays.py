@@ -1,9 +1,8 @@
 """Makes NumPy arrays or PyTorch tensors, whichever the caller uses."""
 
 import math
-import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -62,8 +61,11 @@ def constant(like: Any, shape: tuple[int, ...], value: float) -> Any:
     return np.broadcast_to(one, shape) if isinstance(one, np.ndarray) else one.expand(shape)
 
 
-def indices(device: str, values: Iterable[int]) -> Any:
-    array = np.array([operator.index(value) for value in values], dtype=np.int64)
+def indices(name: str, device: str, values: Sequence[Any]) -> Any:
+    array = np.array(values)
+    if array.size > 0 and array.dtype.kind != "i":
+        raise TypeError(f"{name}: found a list of {array.dtype}, expected 64-bit integers")
+    array = array.astype(np.int64, copy=False)
     if device == "cpu":
         return array
     import torch

@@ -19,7 +19,7 @@ class Pool(Generic[ArrayT]):
     history: ArrayT | tuple[ArrayT, ArrayT, ArrayT] | None = None
 
 
-Indices: TypeAlias = Array | Sequence[int]
+Indices: TypeAlias = Array | Sequence[int] | Sequence[Sequence[int]]
 States: TypeAlias = Pool[Any] | Array
 Channels: TypeAlias = Array | tuple[Array, Array, Array]
 
@@ -39,7 +39,7 @@ class Operands(TypedDict, total=False):
     snapshots: States | None
     snapshot_at: Indices | None  # [M] positions among all the call's tokens
     snapshot_slots: Indices | None  # [M]; -1 skips one
-    parent_ids: Indices | None  # [T]
+    parent_ids: Indices | None  # [T] or [N, L]
     conv_weight: Channels | None  # [C, W], or three [H, D, W]
     conv_bias: Channels | None  # [C], or three [H, D]
     z: Array | None  # shaped like v
@@ -48,6 +48,11 @@ class Operands(TypedDict, total=False):
 
 
 _SHORTHANDS = {"pool": ("state_in", "state_out"), "slots": ("read_slots", "write_slots")}
+_STATES_OF = {
+    "slots": _SHORTHANDS["pool"],
+    "read_slots": ("state_in",),
+    "write_slots": ("state_out",),
+}
 _HISTORY_OF = {
     "state_in": "history_in",
     "state_out": "history_out",
@@ -65,7 +70,7 @@ def resolve(operands: Mapping[str, Any], device: str, has_history: bool) -> dict
         if value is None:
             continue
         if keyword in _INDICES and isinstance(value, list | tuple | range):
-            value = indices(device, value)
+            value = indices(keyword, device, value)
         for name in _SHORTHANDS.get(keyword, (keyword,)):
             if name in fields:
                 raise ValueError(f"{name}: given twice, once through `pool` or `slots`")
@@ -73,10 +78,20 @@ def resolve(operands: Mapping[str, Any], device: str, has_history: bool) -> dict
             if name not in _HISTORY_OF:
                 continue
             if isinstance(value, Pool):
+                if has_history and value.history is None and name == "state_in":
+                    raise ValueError(f"{keyword}: found a Pool without the convolution's history")
                 fields[name], fields[_HISTORY_OF[name]] = value.state, value.history
             elif has_history:
                 raise TypeError(
                     f"{keyword}: found a bare array, expected a Pool that also holds the "
                     "convolution's history"
                 )
+    if "read_slots" in fields or "write_slots" in fields:
+        _check_slots_have_states(operands, fields)
     return fields
+
+
+def _check_slots_have_states(operands: Mapping[str, Any], fields: dict[str, Any]) -> None:
+    for keyword, states in _STATES_OF.items():
+        if operands.get(keyword) is not None and fields.keys().isdisjoint(states):
+            raise ValueError(f"{keyword}: has no effect without pool or {' or '.join(states)}")

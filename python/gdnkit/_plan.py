@@ -81,7 +81,8 @@ class Plan:
         if not isinstance(self.kernel, str | None):
             raise TypeError(f"kernel: found {self.kernel!r}, expected a name or None")
         device, index = options["device"], None
-        if device == "cpu":
+        if device in ("cpu", "cpu:0"):
+            device = options["device"] = "cpu"
             compiled = _native.Plan(options, self.kernel, 0)
         elif device.partition(":")[0] == "cuda":
             from gdnkit import _gpu
@@ -111,6 +112,10 @@ class Plan:
     def new_pool(self, slots: int, like: ArrayT, dtype: Any = "float32") -> Pool[ArrayT]:
         """Zeroed slots, as arrays of the kind and on the device of `like`."""
         shape_of("like", like)
+        if slots < 0:
+            raise ValueError(f"slots: found {slots}, expected 0 or more")
+        if isinstance(dtype, str) and dtype not in ("float32", "bfloat16", "float16"):
+            raise ValueError(f"dtype: found {dtype!r}, expected float32, bfloat16 or float16")
         state = full(like, self.state_shape(slots), 0, dtype)
         if self.conv_width < 2:
             return Pool(state)
@@ -230,7 +235,7 @@ class Draft:
         if self._fields["state_out"] is None:
             raise ValueError("nowhere to commit to: verify was given neither pool nor state_out")
         if isinstance(last_accepted, list | tuple | range):
-            last_accepted = indices(self._plan.device, last_accepted)
+            last_accepted = indices("last_accepted", self._plan.device, last_accepted)
         fields = {name: value for name, value in self._fields.items() if value is not None}
         fields["last_accepted"] = last_accepted
         self._plan._call(self._plan._compiled.commit, fields, threads)

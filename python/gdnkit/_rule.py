@@ -130,8 +130,8 @@ def _run_with_chunk_states(plan: Plan, fields: dict[str, Any], chunk_size: int) 
     later = {slot: start - 1 for slot, (_, start, is_first) in enumerate(chunks) if not is_first}
     if later:
         fields["snapshots"] = states
-        fields["snapshot_slots"] = indices(plan.device, later.keys())
-        fields["snapshot_at"] = indices(plan.device, later.values())
+        fields["snapshot_slots"] = indices("snapshot_slots", plan.device, list(later))
+        fields["snapshot_at"] = indices("snapshot_at", plan.device, list(later.values()))
     plan._call(plan._compiled.run, fields, 0)
     for slot, (sequence, _, is_first) in enumerate(chunks):
         if is_first:

@@ -48,6 +48,8 @@ def prefill(
         raise ValueError("plan: found a convolution, whose window crosses ranks; convolve first")
     if plan.gated_norm:
         raise ValueError("plan: found gated_norm; apply Plan.normalize to the outputs instead")
+    if plan.precision == "reproducible":
+        raise ValueError("plan: found precision reproducible, whose bits a split cannot give")
     if not isinstance(q, torch.Tensor):
         raise TypeError(f"q: found {type(q).__name__}, expected a PyTorch tensor")
     token_axes = shape_of("q", q)[:-2]
@@ -58,6 +60,8 @@ def prefill(
             f"expected {list(plan.state_shape(sequences))}"
         )
     rank, ranks = dist.get_rank(group), dist.get_world_size(group)
+    if rank < 0:
+        raise ValueError("group: this process is not one of its ranks")
     gates: dict[str, Any] = {"A_log": A_log, "dt_bias": dt_bias}
     tokens = {"q": q, "k": k, "v": v, "g": g, "beta": beta, **gates}
 

@@ -26,6 +26,7 @@ struct Torch {
         to_dlpack(module.attr("to_dlpack")),
         is_grad_enabled(module.attr("is_grad_enabled")),
         get_num_threads(module.attr("get_num_threads")),
+        increment_version(module.attr("autograd").attr("graph").attr("increment_version")),
         is_neg(tensor.attr("is_neg")),
         requires_grad(nb::steal(PyUnicode_InternFromString("requires_grad"))) {
     constexpr const char* kCapsule = "dlpack_exchange_api";
@@ -35,7 +36,8 @@ struct Torch {
     if (table->major == 1) describe = table->describe;
   }
 
-  nb::object tensor, to_dlpack, is_grad_enabled, get_num_threads, is_neg, requires_grad;
+  nb::object tensor, to_dlpack, is_grad_enabled, get_num_threads, increment_version, is_neg,
+      requires_grad;
   decltype(ExchangeTable::describe) describe = nullptr;
 };
 
@@ -180,6 +182,8 @@ Array read_array(std::string_view name, nb::handle value) {
 }
 
 int torch_thread_count() { return nb::cast<int>(loaded_torch()->get_num_threads()); }
+
+void mark_written(nb::handle tensors) { loaded_torch()->increment_version(tensors); }
 
 void refuse(PyObject* exception, std::string_view name, std::string_view what) {
   PyErr_SetString(exception, std::string(name).append(": ").append(what).c_str());

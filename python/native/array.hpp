@@ -33,6 +33,9 @@ Array read_array(std::string_view name, nb::handle value);
 // Only after a tensor has been read.
 int torch_thread_count();
 
+// Tells autograd that a list of tensors has changed, or a backward pass might use the new values.
+void mark_written(nb::handle tensors);
+
 [[noreturn]] void refuse(PyObject* exception, std::string_view name, std::string_view what);
 
 }  // namespace gdn::python

@@ -86,8 +86,11 @@ class Plan {
       context.status_word = static_cast<std::int32_t*>(address(addresses[2]));
     }
 
-    const nb::gil_scoped_release unlocked;
-    gdnkit::check(Function(plan_.get(), &operands.call(), &context));
+    {
+      const nb::gil_scoped_release unlocked;
+      gdnkit::check(Function(plan_.get(), &operands.call(), &context));
+    }
+    operands.mark_outputs_written();
   }
 
  private:

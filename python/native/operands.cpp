@@ -108,6 +108,7 @@ gdn_view Operands::view_of(std::string_view name, nb::handle value, bool written
   if (written && read_only) {
     refuse(PyExc_ValueError, name, "found a read-only array, expected a writable one");
   }
+  if (written && is_tensor) written_tensors_.append(value);
   // Views cannot run backwards, as NumPy's x[::-1] does. This is the one case that is copied.
   if (!written && *std::min_element(view.stride, view.stride + view.rank) < 0) {
     return view_of(name, copies_.emplace_back(value.attr("copy")()), false);

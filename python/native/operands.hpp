@@ -20,6 +20,10 @@ class Operands {
   // PyTorch's thread count if a tensor was among the arrays, else 0.
   [[nodiscard]] int torch_threads() const { return saw_tensor_ ? torch_thread_count() : 0; }
 
+  void mark_outputs_written() const {
+    if (!written_tensors_.empty()) mark_written(written_tensors_);
+  }
+
  private:
   void set(const gdnkit::Plan& plan, std::string_view name, nb::handle value);
   gdn_view view_of(std::string_view name, nb::handle value, bool written);
@@ -28,6 +32,7 @@ class Operands {
   gdnkit::Call call_;
   Device device_;
   std::vector<nb::object> copies_;
+  nb::list written_tensors_;
   bool saw_tensor_ = false;
 };
 

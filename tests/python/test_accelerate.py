@@ -64,7 +64,7 @@ def test_a_padded_prompt_generates_what_it_does_alone(pair):
 def test_a_conversation_continues_from_a_cache_of_either_code(pair, first, second):
     turn = generate(pair[first], prompt(1, 7))
     tokens = torch.cat([turn.sequences, prompt(1, 5)], dim=1)
-    continued = generate(pair[second], tokens, cache=turn.past_key_values)
+    continued = generate(pair[second], tokens, past_key_values=turn.past_key_values)
     assert_same_generation(continued, generate(pair[1], tokens))
 
 
@@ -86,8 +86,10 @@ def test_bfloat16_is_about_as_close_as_the_original_code(pair):
 def test_it_reports_touches_one_model_and_can_be_undone(caplog):
     model, bystander, tokens = seeded_model("qwen3_5"), seeded_model("qwen3_5"), prompt(1, 20)
     before, names = model(tokens).logits, list(model.state_dict())
-    gdnkit.accelerate(model, precision="reproducible")
+    earlier = gdnkit.accelerate(model, precision="reproducible")
     with caplog.at_level(logging.INFO, "gdnkit"), gdnkit.accelerate(model) as switched:
+        assert earlier.layers == ()
+        earlier.undo()
         assert switched.layers == ("model.layers.0.linear_attn", "model.layers.2.linear_attn")
         assert "2 Qwen3_5GatedDeltaNet" in str(switched) and str(switched) in caplog.text
         assert not torch.equal(model(tokens).logits, before)
@@ -105,6 +107,17 @@ def test_a_copy_uses_its_own_weights(clone):
     twin = clone(layer)
     twin.o_norm.weight *= 2
     assert_close(twin(x), 2 * layer(x))
+
+
+@pytest.mark.usefixtures("no_grad")
+def test_undo_reaches_a_forward_that_was_wrapped_since():
+    layer, x = first_layer(seeded_model("qwen3_5")), torch.randn(1, 5, 48)
+    before = layer(x)
+    with gdnkit.accelerate(layer):
+        fused = layer.forward
+        layer.forward = lambda x: fused(x)
+        assert not torch.equal(layer(x), before)
+    assert torch.equal(layer(x), before)
 
 
 def test_a_forward_set_by_someone_else_is_kept():
@@ -136,6 +149,9 @@ def test_other_fallbacks_give_their_reason():
     with pytest.warns(UserWarning, match="packed"), pytest.raises(ValueError, match="packed"):
         layer(x, cu_seq_lens_q=torch.tensor([0, 2, 5]))
     expected = layer(x)
+    hook = layer.norm.register_forward_hook(lambda module, given, o: 2 * o)
+    with hook, pytest.warns(UserWarning, match="hook"):
+        assert_close(layer(x), 2 * expected)
     with pytest.warns(UserWarning, match="float64"):
         assert_close(layer.double()(x.double()), expected)
 

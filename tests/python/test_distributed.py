@@ -66,6 +66,7 @@ def test_heads_split_by_views():
     [
         ({"conv_width": 4}, {}, "convolution"),
         ({"gated_norm": True}, {}, "gated_norm"),
+        ({"precision": "reproducible"}, {}, "reproducible"),
         ({}, {"initial_state": torch.zeros(3, 4, 16, 24)}, "initial_state"),
     ],
 )

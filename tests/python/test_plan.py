@@ -141,6 +141,8 @@ def test_layer_operands_are_checked(layer):
     plan, rows, x, weights = layer
     with pytest.raises(TypeError, match="pool: found a bare array"):
         plan.run(*plan.split_qkv(rows), **x, **weights, pool=torch.zeros(1, 4, 16, 24))
+    with pytest.raises(ValueError, match="pool: found a Pool without"):
+        plan.run(*plan.split_qkv(rows), **x, **weights, pool=gdnkit.Pool(torch.zeros(1, 4, 16, 24)))
     with pytest.raises(ValueError, match="conv_weight: .*7"):
         plan.run(*plan.split_qkv(rows), **x, **weights | {"conv_weight": torch.zeros(7, 4)})
     with pytest.raises(ValueError, match="fused: found rows of 100"):
@@ -153,6 +155,8 @@ def test_layer_operands_are_checked(layer):
         ({"poool": None}, TypeError, "poool"),
         ({"slots": [0], "read_slots": [0]}, ValueError, "read_slots: given twice"),
         ({"slots": [2]}, ValueError, "slots.*2"),
+        ({"read_slots": [1]}, ValueError, "write_slots"),
+        ({"slots": [2**70]}, TypeError, "slots"),
         ({"slots": [0.5]}, TypeError, "integer"),
         ({"parent_ids": [-1, 0, 2]}, ValueError, "parent_ids"),
         ({"threads": -1}, ValueError, "threads"),
@@ -165,6 +169,35 @@ def test_a_refused_call_writes_nothing(change, kind, message):
     with pytest.raises(kind, match=message):
         gdnkit.Plan(**SIZES).run(**packed(3), pool=pool, **change)
     assert (pool == 1).all()
+
+
+@pytest.mark.parametrize("keyword", ["slots", "read_slots", "write_slots"])
+def test_slots_without_states_are_refused(keyword):
+    with pytest.raises(ValueError, match=f"{keyword}: has no effect"):
+        gdnkit.Plan(**SIZES).run(**packed(3), **{keyword: [0]})
+
+
+def test_a_new_pool_is_checked():
+    plan = gdnkit.Plan(**SIZES, device="cpu:0")
+    with pytest.raises(ValueError, match="slots: found -1"):
+        plan.new_pool(-1, torch.zeros(1))
+    with pytest.raises(ValueError, match="dtype: found 'bf16'"):
+        plan.new_pool(1, torch.zeros(1), "bf16")
+
+
+def test_parents_of_a_batch_are_nested_lists():
+    plan, x = gdnkit.Plan(**SIZES), inputs(length=2)
+    o = plan.run(**x, parent_ids=[[-1, 0], [-1, -1]])
+    assert_close(o[0], plan.run(**x)[0])
+    assert_close(o[1, 1:], plan.run(**{name: value[1, 1:] for name, value in x.items()}))
+
+
+def test_autograd_sees_a_state_change():
+    state = torch.ones(1, 4, 16, 24)
+    loss = (torch.ones(1, requires_grad=True) * state).sum()
+    gdnkit.Plan(**SIZES).run(**packed(3), pool=state)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
 
 
 @pytest.mark.parametrize(

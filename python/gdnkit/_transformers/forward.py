@@ -37,6 +37,7 @@ class FusedForward:
         self.layer = layer
         self.family = FAMILIES[type(layer).__name__]
         self.fallback = fallback
+        self.active = False
         self.replaced: Any = None  # a `forward` that someone else had set on the instance
         norm = getattr(layer, self.family.norm)
         self.plan = Plan(
@@ -52,6 +53,21 @@ class FusedForward:
             norm_eps=norm.variance_epsilon,
         )
 
+    def install(self) -> None:
+        """Takes the place of an earlier one."""
+        if isinstance(earlier := vars(self.layer).get("forward"), FusedForward):
+            earlier.remove()
+        self.replaced = vars(self.layer).get("forward")
+        self.layer.forward, self.active = self, True
+
+    def remove(self) -> None:
+        """If someone else has wrapped it since, it stays in place and only passes calls on."""
+        self.active = False
+        if vars(self.layer).get("forward") is self:
+            del self.layer.forward
+            if self.replaced is not None:
+                self.layer.forward = self.replaced
+
     def __call__(
         self,
         hidden_states: Tensor,
@@ -60,8 +76,9 @@ class FusedForward:
         **kwargs: Any,
     ) -> Any:
         cache = kwargs.pop("cache_params", cache)  # its former name, which transformers still takes
-        if reason := self._obstacle(hidden_states, kwargs):
+        if self.active and (reason := self._obstacle(hidden_states, kwargs)):
             self.fallback.tell(reason)
+        if not self.active or reason:
             original = self.replaced or type(self.layer).forward.__get__(self.layer)
             return original(hidden_states, cache=cache, attention_mask=attention_mask, **kwargs)
 
@@ -78,6 +95,9 @@ class FusedForward:
             return "it has no backward pass; for inference use model.eval() and torch.no_grad()"
         if x.dtype not in _DTYPES or not (x.is_cpu or x.is_cuda):
             return f"it has no kernel for {x.dtype} on {x.device.type}"
+        norm = getattr(self.layer, self.family.norm)
+        if norm._forward_hooks or norm._forward_pre_hooks:
+            return "the fused layer would bypass a hook on its norm"
         if kwargs.get("cu_seq_lens_q") is not None or kwargs.get("seq_idx") is not None:
             return "sequences that are packed into one row are left to transformers"
         return None
@@ -98,20 +118,6 @@ class FusedForward:
         if cache is None:
             return self.plan.run(**inputs._asdict(), **weights)
         return run_cached(self.plan, inputs, weights, cache, layer.layer_idx)
-
-
-def install(forward: FusedForward) -> None:
-    restore(forward.layer)
-    forward.replaced = vars(forward.layer).get("forward")
-    forward.layer.forward = forward
-
-
-def restore(layer: Any) -> None:
-    forward = vars(layer).get("forward")
-    if isinstance(forward, FusedForward):
-        del layer.forward
-        if forward.replaced is not None:
-            layer.forward = forward.replaced
 
 
 def _check_supported(layer: Any) -> None:
