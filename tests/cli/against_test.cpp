@@ -218,7 +218,8 @@ TEST_F(Against, TakesOneOutputAsItWasDumped) {
     return {{"core_attn_out", theirs(bug)["o"].reshaped({1, 20, 4, 8}).as(GDN_BF16)},
             {"unrelated", Tensor::of_indices({1})}};
   };
-  EXPECT_EQ(examine(dumped(Bug::kNone)).status, 0);
+  const Outcome right = examine(dumped(Bug::kNone));
+  EXPECT_TRUE(right.status == 0 && right.prints("no tensor named final_state")) << right;
   expect_only("tree run as a chain", examine(dumped(Bug::kIgnoresParents)));
 }
 

@@ -239,6 +239,14 @@ TEST_F(Command, CheckFailsOnAWrongAnswerOfALayer) {
   EXPECT_EQ(column(report.at("results"), "kernel"), Names{"reference"});
 }
 
+TEST_F(Command, AToleranceIsABoundInEveryPrecision) {
+  const std::string check = std::string("check --kernel reference --precision fast ") + kCase;
+  EXPECT_EQ(gdnkit(check + " --tolerance 1e-3").status, 0);
+  EXPECT_EQ(gdnkit(check + " --tolerance 1e-3 --set scale=1").status, 1);
+  EXPECT_TRUE(gdnkit("check --kernel reference --precision fast cases/repeated_keys.safetensors")
+                  .prints("finite"));
+}
+
 TEST_F(Command, BenchStatesEachWorkloadAgainstItsLimit) {
   const Json report = json(std::string("bench --threads 2 --tokens 24") + kSmallBench);
   std::map<std::string, Json> results;

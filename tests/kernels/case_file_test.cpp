@@ -121,7 +121,9 @@ PLAIN_TEST(case_file, dumps_give_the_results_of_a_clean_file) {
                                      file.metadata.insert({{"format", "pt"},
                                                            {"date", "today"},
                                                            {"revision", "main"},
-                                                           {"name", "x"},
+                                                           {"impl", "tiled"},
+                                                           {"num_heads", "4"},
+                                                           {"rms_norm_eps", "1e-5"},
                                                            {"state", "done"}});
                                    },
                                    set_metadata("qk_l2norm", "True"),
@@ -175,6 +177,11 @@ PLAIN_TEST(case_file, a_bad_case_is_refused_by_name) {
       {set_metadata("sacle", "1"), "did you mean scale?"},
       {set_metadata("layout", "vk"), "did you mean state_layout?"},
       {set_metadata("use_qk_l2norm_in_kernel", "True"), "did you mean qk_l2norm?"},
+      {set_metadata("use_qk_l2_norm", "true"), "did you mean qk_l2norm?"},
+      {set_metadata("l2norm_epsilon", "1e-3"), "did you mean l2norm_eps?"},
+      {set_metadata("norm_epsilon", "1e-5"), "did you mean norm_eps?"},
+      {set_metadata("beta", "sigmoid"), "did you mean beta_form?"},
+      {set_metadata("gate_lower_bound", "-3"), "did you mean gate_bound?"},
       {set_metadata("tolerance", "1e-3x"), "tolerance is"},
       {set_metadata("gate", "log"), "A_log is given"},
       {set_metadata("conv_width", "3"), "conv_width=3"},
@@ -191,12 +198,13 @@ PLAIN_TEST(case_file, a_bad_case_is_refused_by_name) {
 }
 
 PLAIN_TEST(case_file, a_head_first_layout_is_named) {
-  for (const int64_t key_heads : {2, 4}) {
+  for (const std::string state : {"", "initial_state", "final_state"}) {
+    const int64_t key_heads = state.empty() ? 2 : 4;
     TensorFile file;
     file.tensors["q"] = file.tensors["k"] = Tensor(GDN_F32, {1, key_heads, 8, 3});
     file.tensors["v"] = Tensor(GDN_F32, {1, 4, 8, 5});
     file.tensors["beta"] = Tensor(GDN_F32, {1, 4, 8});
-    if (key_heads == 4) file.tensors["initial_state"] = Tensor(GDN_F32, {1, 4, 3, 5});
+    if (!state.empty()) file.tensors[state] = Tensor(GDN_F32, {1, 4, 3, 5});
     expect_error([&] { parse_case(serialize(file)); }, "head-first");
   }
 }

@@ -4,6 +4,7 @@
 
 #include "cli/output.hpp"
 #include "cli/target.hpp"
+#include "cli/verdicts.hpp"
 #include "diagnose/diagnose.hpp"
 #include "harness/case_file.hpp"
 
@@ -86,7 +87,7 @@ void print_as_text(const Case& c, const Examination& examination) {
   for (const Finding& finding : examination.findings) {
     const harness::Verdict& verdict = finding.verdict;
     worst = std::max(worst, verdict.error);
-    rows.push_back({verdict.output, format("%.1e", verdict.error), format("%.1e", verdict.bound),
+    rows.push_back({verdict.output, format("%.1e", verdict.error), describe_bound(verdict.bound),
                     verdict.ok() ? "ok" : "FAILED", describe_first(c, finding)});
     for (const diagnose::Unwritten& region : finding.unwritten) {
       unwritten +=
@@ -121,10 +122,7 @@ ExitStatus check_against(const Arguments& arguments) {
   Case c = harness::read_case(arguments.cases.front(), target.options);
   harness::Result theirs;
   theirs.precision = static_cast<gdn_precision>(c.config().precision);
-  if (arguments.tolerance) {
-    c.tolerance = arguments.tolerance;
-    theirs.precision = GDN_PRECISION_PRECISE;  // under `fast` a tolerance would ask for nothing
-  }
+  apply_tolerance(arguments, c, theirs);
   std::vector<std::string> swapped;
   theirs.outputs = harness::read_outputs(arguments.against, c, &swapped);
   // Judge the bytes as they were stored: that is what a reader of the case's layout would get.
@@ -137,6 +135,10 @@ ExitStatus check_against(const Arguments& arguments) {
   (arguments.json ? print_as_json : print_as_text)(c, examination);
   if (!arguments.json && !swapped.empty() && !examination.diagnosis) {
     std::printf("The last two axes of %s are swapped.\n", join(swapped, " and ").c_str());
+  }
+  for (const auto& [name, shape] : c.output_shapes()) {
+    if (arguments.json || theirs.outputs.count(name) != 0) continue;
+    std::printf("Not compared: THEIRS has no tensor named %s.\n", name.c_str());
   }
   return examination.ok() ? kFine : kCheckFailed;
 }

@@ -24,7 +24,6 @@ class Checker {
   [[nodiscard]] const harness::Options& options() const { return target_.options; }
 
   void check(const std::string& name, Case c) {
-    if (arguments_.tolerance) c.tolerance = arguments_.tolerance;
     const harness::Tensors answers = harness::answers(c);
     std::vector<Row> rows = {{name, "error", "bound"}};
     for (const gdnkit::KernelInfo& kernel : gdnkit::kernels()) {
@@ -41,8 +40,9 @@ class Checker {
         rows.push_back({label, "", "", "skipped: " + refusal_});
         continue;
       }
-      const harness::Verdict worst =
-          worst_of(harness::judge(c, harness::compute(c, settings), answers));
+      harness::Result result = harness::compute(c, settings);
+      apply_tolerance(arguments_, c, result);
+      const harness::Verdict worst = worst_of(harness::judge(c, result, answers));
       if (!worst.ok()) ++failures_;
       results_.push_back({{"case", name},
                           {"kernel", kernel.name},
@@ -52,7 +52,7 @@ class Checker {
                           {"error", worst.error},
                           {"bound", worst.bound}});
       const std::string where = worst.output + ", head " + std::to_string(worst.head);
-      rows.push_back({label, format("%.1e", worst.error), format("%.1e", worst.bound),
+      rows.push_back({label, format("%.1e", worst.error), describe_bound(worst.bound),
                       worst.ok() ? "ok" : "FAILED: " + where});
     }
     if (arguments_.json) return;

@@ -49,16 +49,28 @@ bool takes(const std::string& option, const std::string& value) {
   }
 }
 
+// Whether `key` is what other code calls the option.
+bool is_other_name(const std::string& option, const std::string& key) {
+  static const std::multimap<std::string, std::string> kParts = {
+      {"qk_l2norm", "l2norm"}, {"l2norm_eps", "l2normeps"},  {"l2norm_eps", "l2eps"},
+      {"head_map", "head"},    {"state_layout", "layout"},   {"state_layout", "state"},
+      {"gate", "gate"},        {"gate_bound", "lowerbound"}, {"beta_form", "beta"}};
+  const std::string letters = letters_of(key);
+  const auto [first, end] = kParts.equal_range(option);
+  return std::any_of(
+             first, end,
+             [&](const auto& part) { return letters.find(part.second) != std::string::npos; }) ||
+         (option == "scale" && contains({"softmaxscale", "scaling"}, letters)) ||
+         (option == "norm_eps" && letters == "normepsilon");
+}
+
 // Whether a key that is no option was meant as `option`. "date" is one letter from "gate" and
 // "revision" two from "precision", so a looser match also needs a value that the option takes.
 bool meant_as(const std::string& option, const std::string& key, const std::string& value) {
   const int sure = option.size() >= 8 ? 1 : 0;
   const int distance = edit_distance(key, option);
   if (distance <= sure) return true;
-  const bool renamed = (option == "qk_l2norm" && folded(key).find("l2norm") != std::string::npos) ||
-                       (option == "scale" && (key == "softmax_scale" || key == "scaling")) ||
-                       contains({"tiled", "vk", "softplus", "bounded", "2sigmoid"}, value);
-  return (distance == sure + 1 || renamed) && takes(option, value);
+  return (distance == sure + 1 || is_other_name(option, key)) && takes(option, value);
 }
 
 void refuse_misspelling(const std::string& key, const std::string& value) {
@@ -192,16 +204,29 @@ bool looks_head_first(const Case& c) {
            from_end(c.inputs, "parent_ids", 1) == tokens));
 }
 
+// With as many key heads as value heads, a head-first case is valid, and only its state tells.
+void refuse_head_first_state(const Case& c, const Tensor& state) {
+  const Sizes s = c.sizes();
+  const int64_t heads = state.rank() >= 3 ? state.shape().end()[-3] : s.value_heads;
+  if (heads == s.value_heads || heads * s.sequences != s.tokens) return;
+  throw BadInput(
+      "final_state has " + std::to_string(heads) +
+      " heads, so q and v seem to have a head-first layout, [H, T, D], expected [T, H, D]");
+}
+
 Case to_case(TensorFile&& file, const Options& overrides) {
   Case c;
   for (const auto& [key, value] : file.metadata) {
     if (overrides.count(key) == 0) take_metadata(c, key, value);
   }
   for (const auto& [name, value] : overrides) c.set_option(name, value);
+  Tensors stored;  // a dump may hold its outputs too
   for (auto& [name, tensor] : file.tensors) {
     if (name.starts_with(kExpect)) {
       add(c.expected, name.substr(kExpect.size()), tensor);
-    } else if (!contains(output_names(), usual_name(name))) {  // a dump may hold its outputs too
+    } else if (contains(output_names(), usual_name(name))) {
+      stored.emplace(usual_name(name), std::move(tensor));
+    } else {
       add(c.inputs, name, tensor);
     }
   }
@@ -215,6 +240,7 @@ Case to_case(TensorFile&& file, const Options& overrides) {
     throw BadInput("q and v seem to have a head-first layout, [H, T, D], expected [T, H, D]: " +
                    std::string(error.what()));
   }
+  if (stored.count("final_state") != 0) refuse_head_first_state(c, stored["final_state"]);
   return c;
 }
 
@@ -268,6 +294,7 @@ Tensors read_outputs(const std::string& path, const Case& of,
       if (contains(names, usual_name(name))) add(outputs, name, tensor);
     }
     if (outputs.empty()) throw BadInput("no output found, expected any of " + join(names));
+    if (outputs.count("final_state") != 0) refuse_head_first_state(of, outputs["final_state"]);
     for (const auto& [name, shape] : shapes) {
       if (outputs.count(name) != 0) fit_output(outputs, name, shape, transposed);
     }

@@ -8,13 +8,13 @@ namespace {
 
 constexpr std::size_t kLongestName = 48;
 
+}  // namespace
+
 std::string letters_of(const std::string& name) {
   std::string letters = folded(name.substr(0, kLongestName));
   std::erase_if(letters, [](char c) { return c == '_' || c == '-' || c == ' ' || c == '.'; });
   return letters;
 }
-
-}  // namespace
 
 std::string folded(const std::string& text) {
   const char* const kSpace = " \t\r\n";

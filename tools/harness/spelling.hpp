@@ -9,6 +9,9 @@ namespace harness {
 // Without surrounding white space, in lower case.
 std::string folded(const std::string& text);
 
+// The start of a name, folded and without separators.
+std::string letters_of(const std::string& name);
+
 // Insertions, deletions, changes and swaps of neighbours; case and separators do not count.
 int edit_distance(const std::string& a, const std::string& b);
 
