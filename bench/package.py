@@ -1,6 +1,7 @@
 """What the Python package adds: the cost of a call, and a whole model with `accelerate`."""
 
 import contextlib
+import itertools
 import statistics
 import time
 import timeit
@@ -14,8 +15,8 @@ import gdnkit
 from bench.measure import Mismatch
 
 
-def call_overhead() -> dict[str, float]:
-    """Seconds for one token of one head of 4, which leaves the kernel next to nothing to do."""
+def call_overhead() -> dict[str, list[float]]:
+    """Seconds a call in each turn. One token of a head of 4 leaves the kernel next to no work."""
     plan = gdnkit.Plan(key_heads=1, value_heads=1, key_dim=4, value_dim=4)
 
     def calls(kind: str, x: Any, gate: Any, state: Any) -> dict[str, Callable[[], object]]:
@@ -33,10 +34,10 @@ def call_overhead() -> dict[str, float]:
 
     tensors = torch.zeros(1, 1, 1, 4), torch.zeros(1, 1, 1), torch.zeros(1, 1, 4, 4)
     every = calls("PyTorch", *tensors) | calls("NumPy", *(x.numpy() for x in tensors))
-    return {
-        name: statistics.median(timeit.repeat(call, number=500, repeat=9)) / 500
-        for name, call in every.items()
-    }
+    turns: dict[str, list[float]] = {name: [] for name in every}
+    for _, (name, call) in itertools.product(range(50), every.items()):
+        turns[name].append(timeit.timeit(call, number=500) / 500)
+    return turns
 
 
 class ModelSpeed(NamedTuple):

@@ -2,6 +2,7 @@
 
 import platform
 import re
+import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -17,12 +18,11 @@ Timings = dict[Cell, dict[str, float]]  # seconds a call, by peer
 
 def introduction(peers: Sequence[Peer], command: str) -> str:
     cpuinfo = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    found = re.search(r"cpu family\s*: (\d+)\s+model\s*: (\d+)\s+model name\s*: (.*)", text)
+    cpu = f"{found[3]} (family {found[1]}, model {found[2]})" if found else platform.machine()
     versions = ", ".join(dict.fromkeys(f"{peer.name} {peer.version}" for peer in peers))
-    return (
-        f"# Benchmarks\n\nWritten by `{command}` on {name[1] if name else platform.machine()}.\n"
-        f"Versions: {versions}.\n"
-    )
+    return f"# Benchmarks\n\nWritten by `{command}` on {cpu}.\nVersions: {versions}.\n"
 
 
 def peer_tables(timings: Timings) -> str:
@@ -49,12 +49,15 @@ def lead(times: dict[str, float]) -> float:
     return min(seconds for name, seconds in times.items() if name != "gdnkit") / times["gdnkit"]
 
 
-def overhead_table(overhead: dict[str, float]) -> str:
-    rows = ([name, f"{seconds * 1e6:.1f}"] for name, seconds in overhead.items())
+def overhead_table(overhead: dict[str, list[float]]) -> str:
+    rows = (
+        [name, f"{min(turns) * 1e6:.1f}", f"{statistics.median(turns) * 1e6:.1f}"]
+        for name, turns in overhead.items()
+    )
     return (
         "\n## Cost of a call from Python\n\n"
         "One token of one head of 4, with a state, allocating the results.\n\n"
-    ) + _table(["call", "microseconds"], rows)
+    ) + _table(["call", "best turn, microseconds", "median turn"], rows)
 
 
 def model_table(about: str, speeds: dict[str, dict[str, ModelSpeed]]) -> str:

@@ -10,7 +10,7 @@ from bench.cells import Model, Work
 
 
 class Job(NamedTuple):
-    """A cell's work, set up for one peer."""
+    """A cell's work, set up for one peer. Outputs start as zeros, so that their pages exist."""
 
     steps: Sequence[Callable[[], object]]  # the timed call, once for each copy of the states
     results: Callable[[], tuple[Tensor, Tensor]]  # o and the states, after steps[0] has run once

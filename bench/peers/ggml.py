@@ -85,7 +85,7 @@ def _prepare(ggml: Any, backend: int, work: Work, threads: int) -> Job:
     q, k, *per_value_head = work.batched()
     v, g, beta = (x[:, :, tiled].view(*x.shape[:3], -1) for x in per_value_head)
     states = copies_of(work.state[:, tiled].mT, work.copies)
-    result = torch.empty(v.numel() + work.state.numel())  # o, then the final states
+    result = torch.zeros(v.numel() + work.state.numel())  # o, then the final states
 
     context = _Context(ggml, len(states))
     inputs = [context.tensor(x.clone()) for x in (q, k, v, g, beta)]

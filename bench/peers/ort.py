@@ -22,7 +22,7 @@ def gated_delta_net_peer() -> Peer:
 
 def _linear_attention(work: Work, threads: int) -> Job:
     q, k, v, g, beta = (x.flatten(2) for x in work.batched())
-    states, o = copies_of(work.state, work.copies), torch.empty_like(v)
+    states, o = copies_of(work.state, work.copies), torch.zeros_like(v)
     inputs = {"q": q, "k": k, "v": v, "state": states[0], "g": g, "beta": beta}
     heads = {"q_num_heads": work.model.key_heads, "kv_num_heads": work.model.value_heads}
     session = _session("LinearAttention", inputs, heads, threads)
@@ -32,7 +32,7 @@ def _linear_attention(work: Work, threads: int) -> Job:
 
 def _gated_delta_net(work: Work, threads: int) -> Job:
     q, k, v, g, beta = work.tokens
-    states, o = copies_of(work.state.mT, work.copies), torch.empty_like(v)
+    states, o = copies_of(work.state.mT, work.copies), torch.zeros_like(v)
     inputs = {"q": q, "k": k, "v": v, "cu_seqlens": work.cu_seqlens(), "g": g, "beta": beta}
     inputs["state"] = states[0]
     session = _session("GatedDeltaNet", inputs, {}, threads)

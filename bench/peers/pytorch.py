@@ -63,7 +63,7 @@ def _prepare_plan(work: Work, threads: int) -> Job:
         device=str(work.q.device),
     )
     tokens = work.batched() if cu_seqlens is None else work.tokens
-    o, states = torch.empty_like(tokens[2]), copies_of(work.state, work.copies)
+    o, states = torch.zeros_like(tokens[2]), copies_of(work.state, work.copies)
     run = functools.partial(plan.run, *tokens, cu_seqlens=cu_seqlens, out=o, threads=threads)
     steps = [functools.partial(run, pool=state) for state in states]
     return Job(steps, lambda: (o.view(work.v.shape), states[0]))

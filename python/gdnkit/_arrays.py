@@ -45,8 +45,12 @@ def empty(like: Any, shape: tuple[int, ...], dtype: Any = None) -> Any:
         return _aligned_empty(shape, like.dtype if dtype is None else np.dtype(dtype))
     if isinstance(dtype, str):
         dtype = getattr(sys.modules["torch"], dtype)
-    # PyTorch parses separate sizes in half the time of a tuple, but there has to be one.
-    return like.new_empty(*shape or [()], dtype=dtype)
+    # PyTorch parses separate sizes in half the time of a tuple, but there has to be one. A keyword
+    # adds a third.
+    sizes = shape or [()]
+    if dtype is None or dtype is like.dtype:
+        return like.new_empty(*sizes)
+    return like.new_empty(*sizes, dtype=dtype)
 
 
 def full(like: Any, shape: tuple[int, ...], value: float, dtype: Any = "float32") -> Any:

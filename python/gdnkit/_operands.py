@@ -61,9 +61,10 @@ _HISTORY_OF = {
 _INDICES = {name for name, kind in Operands.__annotations__.items() if kind == Indices | None}
 
 
-def resolve(operands: Mapping[str, Any], device: str, has_history: bool) -> dict[str, Any]:
+def add_operands(
+    fields: dict[str, Any], operands: Mapping[str, Any], device: str, has_history: bool
+) -> None:
     """Spells out shorthands, takes pools apart and makes arrays of lists."""
-    fields: dict[str, Any] = {}
     for keyword, value in operands.items():
         if keyword not in Operands.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {keyword!r}")
@@ -88,7 +89,6 @@ def resolve(operands: Mapping[str, Any], device: str, has_history: bool) -> dict
                 )
     if "read_slots" in fields or "write_slots" in fields:
         _check_slots_have_states(operands, fields)
-    return fields
 
 
 def _check_slots_have_states(operands: Mapping[str, Any], fields: dict[str, Any]) -> None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 
 from gdnkit import _native
 from gdnkit._arrays import ArrayT, empty, full, indices, shape_of
-from gdnkit._operands import Indices, Operands, Pool, resolve
+from gdnkit._operands import Indices, Operands, Pool, add_operands
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -154,9 +154,11 @@ class Plan:
         Returns o, shaped and typed like v, in `out` if that is given. States are written to
         `pool` or `state_out`, and to `snapshots`.
         """
-        fields = self._fields(operands, q=q, k=k, v=v, g=g, beta=beta, o=_output(v, out))
+        o = _output(v, out)
+        fields: dict[str, Any] = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "o": o}
+        add_operands(fields, operands, self.device, self.conv_width > 1)
         self._call(self._compiled.run, fields, threads)
-        return cast(ArrayT, fields["o"])
+        return o
 
     def verify(
         self,
@@ -171,7 +173,9 @@ class Plan:
         **operands: Unpack[Operands],
     ) -> tuple[ArrayT, Draft]:
         """As `run`, for draft chains or trees: the states move only on the draft's `commit`."""
-        fields = self._fields(operands, q=q, k=k, v=v, g=g, beta=beta, o=_output(v, out))
+        o = _output(v, out)
+        fields: dict[str, Any] = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "o": o}
+        add_operands(fields, operands, self.device, self.conv_width > 1)
         token_axes = shape_of("q", q)[:-2]
         sequences = math.prod(token_axes[:-1])
         if "cu_seqlens" in fields:
@@ -180,14 +184,15 @@ class Plan:
         fields["journal"] = empty(q, (size // 4 + 1,), "int32")
         draft = Draft(self, {name: fields.get(name) for name in _COMMIT_FIELDS})
         self._call(self._compiled.verify, fields, threads)
-        return fields["o"], draft
+        return o, draft
 
     def convolve(
         self, q: ArrayT, k: ArrayT, v: ArrayT, *, threads: int = 0, **operands: Unpack[Operands]
     ) -> tuple[ArrayT, ArrayT, ArrayT]:
         """The causal convolution alone. It moves the histories and leaves the states."""
         outputs = empty(q, shape_of("q", q)), empty(k, shape_of("k", k)), _output(v, None)
-        fields = self._fields(operands, q=q, k=k, v=v, conv_out=outputs)
+        fields: dict[str, Any] = {"q": q, "k": k, "v": v, "conv_out": outputs}
+        add_operands(fields, operands, self.device, self.conv_width > 1)
         self._call(self._compiled.convolve, fields, threads)
         return outputs
 
@@ -205,9 +210,6 @@ class Plan:
         fields = {"v": v, "z": z, "norm_weight": norm_weight, "o": o}
         self._call(self._compiled.normalize, fields, threads)
         return o
-
-    def _fields(self, operands: Mapping[str, Any], **tokens: Any) -> dict[str, Any]:
-        return tokens | resolve(operands, self.device, self.conv_width > 1)
 
     def _call(self, function: Callable[..., None], fields: dict[str, Any], threads: int) -> None:
         if self._gpu_index is None:

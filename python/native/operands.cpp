@@ -99,7 +99,9 @@ void Operands::set(const gdnkit::Plan& plan, std::string_view name, nb::handle v
 }
 
 gdn_view Operands::view_of(std::string_view name, nb::handle value, bool written) {
-  const auto [view, device, is_tensor, read_only] = read_array(name, value);
+  if (!value.is(latest_)) latest_array_ = read_array(name, value);
+  latest_ = value;
+  const auto [view, device, is_tensor, read_only] = latest_array_;
   saw_tensor_ |= is_tensor;
   if (device != device_) {
     refuse(PyExc_ValueError, name,

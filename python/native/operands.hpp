@@ -32,6 +32,8 @@ class Operands {
   gdnkit::Call call_;
   Device device_;
   std::vector<nb::object> copies_;
+  nb::handle latest_;  // a pool comes twice in a row, and is read once
+  Array latest_array_;
   nb::list written_tensors_;
   bool saw_tensor_ = false;
 };
