@@ -76,7 +76,8 @@ class FusedForward:
         **kwargs: Any,
     ) -> Any:
         cache = kwargs.pop("cache_params", cache)  # its former name, which transformers still takes
-        if self.active and (reason := self._obstacle(hidden_states, kwargs)):
+        reason = self._obstacle(hidden_states, kwargs) if self.active else None
+        if reason:
             self.fallback.tell(reason)
         if not self.active or reason:
             original = self.replaced or type(self.layer).forward.__get__(self.layer)
