@@ -5,8 +5,9 @@
 //   splat, fma, widen, narrow, from_f16, to_f16
 //   kChunkTokens                    tokens in a tile
 //   kProductRows, kProductVectors   the block of sums that a matrix product keeps in registers
-//   kSweepVectors, kDecodeVectors   the span of a recurrent pass; the second where it does half the
-//   work kMathVectors                    vectors that go through an elementwise formula together
+//   kSweepVectors                   the span of a recurrent pass
+//   kDecodeVectors                  that of a vk pass which only applies or only recalls
+//   kMathVectors                    vectors that go through an elementwise formula together
 #pragma once
 
 namespace gdn::cpu::GDN_ISA {
