@@ -51,18 +51,17 @@ class CallBinder {
   [[nodiscard]] bool is(Operation operation) const { return problem_.operation == operation; }
   [[nodiscard]] Axis per_sequence() const { return {Axis::kRows, "N", problem_.sequences}; }
 
-  [[nodiscard]] Axis heads(Stream stream) const {
-    return {Axis::kHeads, stream == kValue ? "Hv" : "Hk", options_.heads(stream)};
+  [[nodiscard]] Axis heads(Qkv qkv) const {
+    return {Axis::kHeads, qkv == kValue ? "Hv" : "Hk", options_.heads(qkv)};
   }
 
   // Next to a T axis, value heads may come in groups.
-  [[nodiscard]] Axis token_heads(Stream stream) const {
-    return stream == kValue ? Axis{Axis::kHeadsOrGroups, "Hv", options_.value_heads}
-                            : heads(stream);
+  [[nodiscard]] Axis token_heads(Qkv qkv) const {
+    return qkv == kValue ? Axis{Axis::kHeadsOrGroups, "Hv", options_.value_heads} : heads(qkv);
   }
 
-  [[nodiscard]] Axis channels(Stream stream) const {
-    return {Axis::kChannels, stream == kValue ? "V" : "K", options_.dim(stream)};
+  [[nodiscard]] Axis channels(Qkv qkv) const {
+    return {Axis::kChannels, qkv == kValue ? "V" : "K", options_.dim(qkv)};
   }
 
   bool keys(const char* name, const gdn_view& view, Tensor& tensor) {
@@ -103,7 +102,7 @@ class CallBinder {
     if (!is_present(call_.g)) return true;  // no decay, whatever the gate
     return (per_channel ? binder_.input("g", call_.g, {kT, groups, k}, problem_.g)
                         : binder_.input("g", call_.g, {kT, groups}, problem_.g)) &&
-           binder_.input("A_log", call_.A_log, {hv}, problem_.a_log) &&
+           binder_.input("A_log", call_.A_log, {hv}, problem_.A_log) &&
            (per_channel && call_.dt_bias.rank != 1
                 ? binder_.input("dt_bias", call_.dt_bias, {hv, k}, problem_.dt_bias)
                 : binder_.input("dt_bias", call_.dt_bias, {hv}, problem_.dt_bias));
@@ -120,17 +119,16 @@ class CallBinder {
 
   bool convolution() {
     const Axis taps{Axis::kInner, "W", options_.conv_width};
-    for (const Stream stream : {kQuery, kKey, kValue}) {
-      const gdn_conv& views = conv_of(call_, stream);
-      const ConvNames& names = kConvNames[stream];
-      Conv& conv = problem_.conv[stream];
-      const Axis h = heads(stream);
-      const Axis d = channels(stream);
+    for (const Qkv qkv : {kQuery, kKey, kValue}) {
+      const gdn_conv& views = conv_of(call_, qkv);
+      const ConvNames& names = kConvNames[qkv];
+      Conv& conv = problem_.conv[qkv];
+      const Axis h = heads(qkv);
+      const Axis d = channels(qkv);
       if (!binder_.input(names.weight, views.weight, {h, d, taps}, conv.weight) ||
           !binder_.input(names.bias, views.bias, {h, d}, conv.bias) ||
           (is(Operation::kConvolve) &&
-           !binder_.output(names.output, views.output, {kT, token_heads(stream), d},
-                           conv.output))) {
+           !binder_.output(names.output, views.output, {kT, token_heads(qkv), d}, conv.output))) {
         return false;
       }
     }
@@ -156,14 +154,14 @@ class CallBinder {
   bool histories() {
     if (options_.conv_width == 0) return true;
     const Axis taps{Axis::kInner, "W - 1", options_.conv_width - 1};
-    for (const Stream stream : {kQuery, kKey, kValue}) {
-      const gdn_conv& views = conv_of(call_, stream);
-      const ConvNames& names = kConvNames[stream];
-      Conv& conv = problem_.conv[stream];
+    for (const Qkv qkv : {kQuery, kKey, kValue}) {
+      const gdn_conv& views = conv_of(call_, qkv);
+      const ConvNames& names = kConvNames[qkv];
+      Conv& conv = problem_.conv[qkv];
       if (!slot_buffers({{names.history_in, views.history_in, conv.history_in},
                          {names.history_out, views.history_out, conv.history_out},
                          {names.snapshots, views.snapshots, conv.snapshots}},
-                        {kS, heads(stream), channels(stream), taps})) {
+                        {kS, heads(qkv), channels(qkv), taps})) {
         return false;
       }
     }

@@ -27,9 +27,9 @@ bool check_against_plan(const Options& options, const gdn_call& call) {
     return false;
   }
   if (options.conv_width > 0) return true;
-  for (const Stream stream : {kQuery, kKey, kValue}) {
-    const gdn_conv& conv = conv_of(call, stream);
-    const ConvNames& names = kConvNames[stream];
+  for (const Qkv qkv : {kQuery, kKey, kValue}) {
+    const gdn_conv& conv = conv_of(call, qkv);
+    const ConvNames& names = kConvNames[qkv];
     if (!(forbid(names.weight, conv.weight, kNoConv) && forbid(names.bias, conv.bias, kNoConv) &&
           forbid(names.history_in, conv.history_in, kNoConv) &&
           forbid(names.history_out, conv.history_out, kNoConv) &&
@@ -57,10 +57,10 @@ bool check_snapshots(const gdn_call& call) {
 }
 
 bool check_convolution(const gdn_call& call, bool alone) {
-  for (const Stream stream : {kQuery, kKey, kValue}) {
-    const gdn_conv& conv = conv_of(call, stream);
-    if (!need(kConvNames[stream].weight, conv.weight, ", since the plan has a conv_width") ||
-        (alone && !need(kConvNames[stream].output, conv.output, " for gdn_convolve"))) {
+  for (const Qkv qkv : {kQuery, kKey, kValue}) {
+    const gdn_conv& conv = conv_of(call, qkv);
+    if (!need(kConvNames[qkv].weight, conv.weight, ", since the plan has a conv_width") ||
+        (alone && !need(kConvNames[qkv].output, conv.output, " for gdn_convolve"))) {
       return false;
     }
   }
@@ -86,9 +86,9 @@ bool is_pool(const gdn_view& in, const gdn_view& out) {
 
 bool check_pooled_histories(const gdn_call& call, bool with_snapshots) {
   constexpr const char* kWhy = ", since each slot of the pool needs its history";
-  for (const Stream stream : {kQuery, kKey, kValue}) {
-    const gdn_conv& conv = conv_of(call, stream);
-    const ConvNames& names = kConvNames[stream];
+  for (const Qkv qkv : {kQuery, kKey, kValue}) {
+    const gdn_conv& conv = conv_of(call, qkv);
+    const ConvNames& names = kConvNames[qkv];
     if (!need(names.history_in, conv.history_in, kWhy) ||
         !need(names.history_out, conv.history_out, kWhy) ||
         (with_snapshots && !need(names.snapshots, conv.snapshots, kWhy))) {

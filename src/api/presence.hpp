@@ -10,7 +10,7 @@ struct ConvNames {
   const char *weight, *bias, *history_in, *history_out, *snapshots, *output;
 };
 
-inline constexpr ConvNames kConvNames[kStreams] = {
+inline constexpr ConvNames kConvNames[kQkvCount] = {
     {"q_conv.weight", "q_conv.bias", "q_conv.history_in", "q_conv.history_out", "q_conv.snapshots",
      "q_conv.output"},
     {"k_conv.weight", "k_conv.bias", "k_conv.history_in", "k_conv.history_out", "k_conv.snapshots",
@@ -19,9 +19,9 @@ inline constexpr ConvNames kConvNames[kStreams] = {
      "v_conv.output"},
 };
 
-inline const gdn_conv& conv_of(const gdn_call& call, Stream stream) {
-  if (stream == kQuery) return call.q_conv;
-  return stream == kKey ? call.k_conv : call.v_conv;
+inline const gdn_conv& conv_of(const gdn_call& call, Qkv qkv) {
+  if (qkv == kQuery) return call.q_conv;
+  return qkv == kKey ? call.k_conv : call.v_conv;
 }
 
 [[nodiscard]] bool check_presence(const Options& options, Operation operation,

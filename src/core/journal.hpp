@@ -101,8 +101,8 @@ class Journal {
     return row(decays_, value_head, token, gate_dim_);
   }
 
-  [[nodiscard]] GDN_HOST_DEVICE float* raw(Stream stream, int head, int64_t token) const {
-    return row(raw_[stream], head, token, stream == kValue ? value_dim_ : key_dim_);
+  [[nodiscard]] GDN_HOST_DEVICE float* raw(Qkv qkv, int head, int64_t token) const {
+    return row(raw_[qkv], head, token, qkv == kValue ? value_dim_ : key_dim_);
   }
 
  private:
@@ -126,7 +126,7 @@ class Journal {
   int key_dim_, value_dim_, gate_dim_;
   int64_t bytes_ = 0;
   int64_t parents_ = 0, keys_ = 0, updates_ = 0, decays_ = 0;
-  int64_t raw_[kStreams] = {};
+  int64_t raw_[kQkvCount] = {};
 };
 
 }  // namespace gdn

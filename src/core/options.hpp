@@ -5,9 +5,9 @@
 
 namespace gdn {
 
-// The three inputs that pass through the convolution.
-enum Stream : int { kQuery, kKey, kValue };
-constexpr int kStreams = 3;
+// One of the three inputs that pass through the convolution.
+enum Qkv : int { kQuery, kKey, kValue };
+constexpr int kQkvCount = 3;
 
 struct Options {
   int key_heads = 0;
@@ -44,12 +44,12 @@ struct Options {
 
   [[nodiscard]] GDN_HOST_DEVICE int gate_dim() const { return per_channel_gate ? key_dim : 1; }
 
-  [[nodiscard]] GDN_HOST_DEVICE int heads(Stream stream) const {
-    return stream == kValue ? value_heads : key_heads;
+  [[nodiscard]] GDN_HOST_DEVICE int heads(Qkv qkv) const {
+    return qkv == kValue ? value_heads : key_heads;
   }
 
-  [[nodiscard]] GDN_HOST_DEVICE int dim(Stream stream) const {
-    return stream == kValue ? value_dim : key_dim;
+  [[nodiscard]] GDN_HOST_DEVICE int dim(Qkv qkv) const {
+    return qkv == kValue ? value_dim : key_dim;
   }
 };
 

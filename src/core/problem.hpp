@@ -30,19 +30,19 @@ struct Problem {
   int64_t sequences = 0;
   int64_t snapshot_count = 0;
 
-  Tensor q, k, v, g, beta, a_log, dt_bias, o;
+  Tensor q, k, v, g, beta, A_log, dt_bias, o;
   Tensor cu_seqlens;  // absent: the sequences are equally long
   Tensor state_in, state_out, read_slots, write_slots;
   Tensor snapshot_at, snapshot_slots, snapshots;
   Tensor parent_ids, last_accepted;
-  Conv conv[kStreams];
+  Conv conv[kQkvCount];
   Tensor z, norm_weight;
   std::byte* journal = nullptr;
   size_t journal_bytes = 0;
 
-  [[nodiscard]] GDN_HOST_DEVICE const Tensor& input(Stream stream) const {
-    if (stream == kQuery) return q;
-    return stream == kKey ? k : v;
+  [[nodiscard]] GDN_HOST_DEVICE const Tensor& input(Qkv qkv) const {
+    if (qkv == kQuery) return q;
+    return qkv == kKey ? k : v;
   }
 
   [[nodiscard]] GDN_HOST_DEVICE Sequence sequence(int64_t n) const {

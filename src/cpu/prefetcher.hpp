@@ -14,7 +14,7 @@ constexpr int kCacheLine = 64;
 }
 
 // A stretch of memory for a loop to fetch, a little on each turn.
-struct Trickle {
+struct PrefetchCursor {
   uintptr_t address;
   uintptr_t step;
 
@@ -50,7 +50,7 @@ class Prefetcher {
 
   // For the short phases that come before the arithmetic, so that the memory is not idle in them.
   template <int Lines = 20>
-  [[gnu::always_inline]] void nudge() {
+  [[gnu::always_inline]] void burst() {
     constexpr int kBytes = Lines * kCacheLine;
     if (state_bytes_ < kBytes) return;
     for (int offset = 0; offset < kBytes; offset += kCacheLine) prefetch(state_ + offset);
@@ -58,7 +58,7 @@ class Prefetcher {
     state_bytes_ -= kBytes;
   }
 
-  // Spreads what is left over this much work, in the unit that `advance` and `trickle` count in.
+  // Spreads what is left over this much work, in the unit that `advance` and `cursor` count in.
   void pace(int64_t work) {
     const double per_unit =
         (int64_t{1} << kFractionBits) / static_cast<double>(work > 0 ? work : 1);
@@ -76,7 +76,7 @@ class Prefetcher {
   }
 
   // As `advance`, for a loop so close to the memory's limit that even short bursts cost it a tenth.
-  [[gnu::always_inline]] Trickle trickle(int64_t work, int turns) {
+  [[gnu::always_inline]] PrefetchCursor cursor(int64_t work, int turns) {
     advance_rows(work);
     if (state_bytes_ == 0) return {reinterpret_cast<uintptr_t>(this), 0};
     const uintptr_t first = state_;

@@ -16,7 +16,7 @@
 namespace gdn::gpu {
 
 // Threads that can shuffle values among themselves on every GPU: a warp, or half a wave of 64.
-constexpr int kTeam = 32;
+constexpr int kSubwarp = 32;
 
 template <class T>
 GDN_HOST_DEVICE constexpr T lesser(T a, T b) {

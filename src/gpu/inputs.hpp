@@ -38,7 +38,7 @@ class Gate {
   GDN_DEVICE Gate(const Problem& problem, int head, int channel) : problem_(problem) {
     if (problem.options.gate == GDN_GATE_LOG) return;
     bias_ = element(problem.dt_bias, 0, 0, head, channel);
-    rate_ = exp(element(problem.a_log, 0, 0, head));
+    rate_ = exp(element(problem.A_log, 0, 0, head));
   }
 
   [[nodiscard]] GDN_DEVICE float decay(float g) const {
@@ -70,11 +70,11 @@ GDN_DEVICE float beta_of(const Problem& problem, int64_t sequence, int64_t token
   return (problem.options.beta_form == GDN_BETA_FORM_2SIGMOID ? 2.0F : 1.0F) * sigmoid(beta);
 }
 
-// `count` lanes of a team, `stride` apart, that share a sum. Both are powers of two.
+// `count` lanes of a subwarp, `stride` apart, that share a sum. Both are powers of two.
 struct LaneGroup {
   int count, stride;
 
-  // Every lane of the group gets the same bits. The whole team has to call it.
+  // Every lane of the group gets the same bits. The whole subwarp has to call it.
   template <int N>
   [[nodiscard]] GDN_DEVICE Floats<N> sum(Floats<N> x) const {
     for (int mask = stride; mask < stride * count; mask *= 2) {
@@ -88,9 +88,9 @@ struct LaneGroup {
 
 // What multiplies a row of q or k whose runs are spread over `lanes`: the l2norm and q's scale.
 template <int kRuns, int kWidth>
-GDN_DEVICE float row_factor(const Options& options, Stream stream, const Runs<kRuns, kWidth>& row,
+GDN_DEVICE float row_factor(const Options& options, Qkv qkv, const Runs<kRuns, kWidth>& row,
                             LaneGroup lanes) {
-  const float scale = stream == kQuery ? static_cast<float>(options.scale) : 1.0F;
+  const float scale = qkv == kQuery ? static_cast<float>(options.scale) : 1.0F;
   if (!options.qk_l2norm) return scale;
   Floats<1> squares = {};
   GDN_UNROLL

@@ -95,8 +95,8 @@ class Launcher {
   void layer() {
     Problem& inner = job_.problem;
     if (problem_.options.conv_width > 0) {
-      for (const Stream stream : {kQuery, kKey, kValue}) {
-        inner.conv[stream].output = intermediate(workspace_.convolved[stream], stream);
+      for (const Qkv qkv : {kQuery, kKey, kValue}) {
+        inner.conv[qkv].output = intermediate(workspace_.convolved[qkv], qkv);
       }
       run<ConvolveKernel>();
       write_histories();
@@ -112,13 +112,13 @@ class Launcher {
     run<NormalizeKernel>();
   }
 
-  [[nodiscard]] Tensor intermediate(float* data, Stream stream) const {
+  [[nodiscard]] Tensor intermediate(float* data, Qkv qkv) const {
     Tensor tensor;
     tensor.data = reinterpret_cast<std::byte*>(data);
     tensor.rows = problem_.tokens;
     tensor.channel_stride = 1;
-    tensor.head_stride = problem_.options.dim(stream);
-    tensor.row_stride = problem_.options.heads(stream) * tensor.head_stride;
+    tensor.head_stride = problem_.options.dim(qkv);
+    tensor.row_stride = problem_.options.heads(qkv) * tensor.head_stride;
     return tensor;
   }
 

@@ -23,8 +23,8 @@ class Workspace {
  public:
   Schedule schedule;
   ChunkStore store;
-  float* convolved[kStreams];  // [T, H, D]
-  float* unnormalized;         // [T, Hv, V]
+  float* convolved[kQkvCount];  // [T, H, D]
+  float* unnormalized;          // [T, Hv, V]
 
   Workspace(std::byte* base, const Options& options, Dispatch dispatch, const gdn_limits& limits)
       : base_(base) {
@@ -50,11 +50,11 @@ class Workspace {
     store.snapshot_records =
         take<std::byte>(snapshots * store.value_heads * largest.snapshot_record_bytes());
 
-    const auto floats = [&](Stream stream, bool needed) {
-      return take<float>(needed ? limits.tokens * options.heads(stream) * options.dim(stream) : 0);
+    const auto floats = [&](Qkv qkv, bool needed) {
+      return take<float>(needed ? limits.tokens * options.heads(qkv) * options.dim(qkv) : 0);
     };
-    for (const Stream stream : {kQuery, kKey, kValue}) {
-      convolved[stream] = floats(stream, options.conv_width > 0);
+    for (const Qkv qkv : {kQuery, kKey, kValue}) {
+      convolved[qkv] = floats(qkv, options.conv_width > 0);
     }
     unnormalized = floats(kValue, options.gated_norm);
   }

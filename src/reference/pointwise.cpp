@@ -25,7 +25,7 @@ double log_decay(const Problem& problem, Place place, int channel) {
   if (!problem.g) return 0;
   const double g = head_at(problem.g, place).get(channel);
   if (problem.options.gate == GDN_GATE_LOG) return g;
-  const double rate = std::exp(Head(problem.a_log, 0, place.head).get());
+  const double rate = std::exp(Head(problem.A_log, 0, place.head).get());
   const double biased = problem.dt_bias ? g + Head(problem.dt_bias, 0, place.head).get(channel) : g;
   if (problem.options.gate == GDN_GATE_SOFTPLUS) return -rate * softplus(biased);
   return problem.options.gate_bound * sigmoid(rate * biased);

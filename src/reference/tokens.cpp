@@ -47,71 +47,70 @@ Tokens::Window Tokens::window_ending_at(int64_t token) const {
   return window;
 }
 
-double Tokens::raw(Stream stream, int head, int64_t token, int channel) const {
+double Tokens::raw(Qkv qkv, int head, int64_t token, int channel) const {
   if (token < 0) {
-    const Tensor& history = problem_.conv[stream].history_in;
+    const Tensor& history = problem_.conv[qkv].history_in;
     if (!history || sequence_.read_slot < 0) return 0;
     const int tap = problem_.options.conv_width - 1 + static_cast<int>(token);
     return Head(history, sequence_.read_slot, head).get(channel, tap);
   }
-  if (commit_) return journal_.raw(stream, head, sequence_.start + token)[channel];
-  return Head(problem_.input(stream), sequence_.start + token, head, sequence_.index).get(channel);
+  if (commit_) return journal_.raw(qkv, head, sequence_.start + token)[channel];
+  return Head(problem_.input(qkv), sequence_.start + token, head, sequence_.index).get(channel);
 }
 
-void Tokens::load(Stream stream, int head, int64_t token, double* values) const {
+void Tokens::load(Qkv qkv, int head, int64_t token, double* values) const {
   const Options& options = problem_.options;
   if (options.conv_width == 0) {
-    const Head input(problem_.input(stream), sequence_.start + token, head, sequence_.index);
-    for (int channel = 0; channel < options.dim(stream); ++channel) {
+    const Head input(problem_.input(qkv), sequence_.start + token, head, sequence_.index);
+    for (int channel = 0; channel < options.dim(qkv); ++channel) {
       values[channel] = input.get(channel);
     }
     return;
   }
-  const Conv& conv = problem_.conv[stream];
+  const Conv& conv = problem_.conv[qkv];
   const Head weight(conv.weight, 0, head);
   const Window window = window_ending_at(token);
-  for (int channel = 0; channel < options.dim(stream); ++channel) {
+  for (int channel = 0; channel < options.dim(qkv); ++channel) {
     double sum = conv.bias ? Head(conv.bias, 0, head).get(channel) : 0;
     for (int tap = 0; tap < options.conv_width; ++tap) {
-      sum += weight.get(channel, tap) * raw(stream, head, window[tap], channel);
+      sum += weight.get(channel, tap) * raw(qkv, head, window[tap], channel);
     }
     values[channel] = activate(options.conv_activation, sum);
   }
 }
 
 // Entries only move towards the oldest end, so rising order is safe in place.
-void Tokens::store_history(Stream stream, int head, int64_t token, const Tensor& to,
-                           int64_t slot) const {
+void Tokens::store_history(Qkv qkv, int head, int64_t token, const Tensor& to, int64_t slot) const {
   if (!to || slot < 0) return;
   const Window window = window_ending_at(token);
   const Head history(to, slot, head);
-  for (int channel = 0; channel < problem_.options.dim(stream); ++channel) {
+  for (int channel = 0; channel < problem_.options.dim(qkv); ++channel) {
     for (int tap = 1; tap < problem_.options.conv_width; ++tap) {
-      history.set(channel, tap - 1, raw(stream, head, window[tap], channel));
+      history.set(channel, tap - 1, raw(qkv, head, window[tap], channel));
     }
   }
 }
 
-void Tokens::finish_convolution(Stream stream, int head) const {
-  const Conv& conv = problem_.conv[stream];
-  const int dim = problem_.options.dim(stream);
+void Tokens::finish_convolution(Qkv qkv, int head) const {
+  const Conv& conv = problem_.conv[qkv];
+  const int dim = problem_.options.dim(qkv);
   for (int64_t token = 0; token < sequence_.length; ++token) {
     const int64_t position = sequence_.start + token;
     if (problem_.operation == Operation::kConvolve) {
       double values[GDN_MAX_HEAD_DIM];
-      load(stream, head, token, values);
+      load(qkv, head, token, values);
       Head(conv.output, position, head, sequence_.index).set_channels(values, dim);
     } else if (problem_.operation == Operation::kVerify) {
-      float* record = journal_.raw(stream, head, position);
+      float* record = journal_.raw(qkv, head, position);
       for (int channel = 0; channel < dim; ++channel) {
-        record[channel] = static_cast<float>(raw(stream, head, token, channel));
+        record[channel] = static_cast<float>(raw(qkv, head, token, channel));
       }
     }
     for (const int64_t m : snapshots_after(token)) {
-      store_history(stream, head, token, conv.snapshots, problem_.snapshot_slot(m));
+      store_history(qkv, head, token, conv.snapshots, problem_.snapshot_slot(m));
     }
   }
-  store_history(stream, head, last(), conv.history_out, sequence_.write_slot);
+  store_history(qkv, head, last(), conv.history_out, sequence_.write_slot);
 }
 
 }  // namespace gdn::reference

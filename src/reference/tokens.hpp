@@ -27,19 +27,19 @@ class Tokens {
   [[nodiscard]] std::span<const int64_t> snapshots_after(int64_t token) const;
 
   // What the recurrence sees: the convolution's result, or the raw input if there is none.
-  void load(Stream stream, int head, int64_t token, double* values) const;
+  void load(Qkv qkv, int head, int64_t token, double* values) const;
 
   // Writes all that the convolution of one head leaves behind. That may overwrite the incoming
   // history, so no token of the head may be loaded afterwards.
-  void finish_convolution(Stream stream, int head) const;
+  void finish_convolution(Qkv qkv, int head) const;
 
  private:
   // The token under each tap, oldest first. -1, -2, ... reach back into the incoming history.
   using Window = std::array<int64_t, GDN_MAX_CONV_WIDTH>;
 
   [[nodiscard]] Window window_ending_at(int64_t token) const;
-  [[nodiscard]] double raw(Stream stream, int head, int64_t token, int channel) const;
-  void store_history(Stream stream, int head, int64_t token, const Tensor& to, int64_t slot) const;
+  [[nodiscard]] double raw(Qkv qkv, int head, int64_t token, int channel) const;
+  void store_history(Qkv qkv, int head, int64_t token, const Tensor& to, int64_t slot) const;
 
   const Problem& problem_;
   std::span<const int64_t> snapshot_order_;

@@ -18,7 +18,7 @@ struct JournalTokens {
   [[nodiscard]] int64_t parent(int64_t node) const { return journal.parent(position(node)); }
 
   [[nodiscard]] Row input(int64_t node) const {
-    return dense_row(journal.raw(channels.stream, channels.head, position(node)) + channels.first,
+    return dense_row(journal.raw(channels.qkv, channels.head, position(node)) + channels.first,
                      channels.count);
   }
 
@@ -45,7 +45,7 @@ inline void record_raw_inputs(const Job& job) {
   const Journal journal(problem.journal, problem.options, problem.sequences, problem.tokens);
   job.io.for_each_owned([&](const Channels& channels, const float* /*taps*/) {
     for (int64_t t = 0; t < sequence.length; ++t) {
-      float* raw = journal.raw(channels.stream, channels.head, sequence.start + t) + channels.first;
+      float* raw = journal.raw(channels.qkv, channels.head, sequence.start + t) + channels.first;
       store_row(dense_row(raw, channels.count),
                 read_row(channels.input(t), job.buffers().staging[0]));
     }

@@ -11,19 +11,19 @@ namespace gdn::cpu::GDN_ISA {
 struct Channels {
   const Problem& problem;
   const Sequence& sequence;
-  Stream stream;
+  Qkv qkv;
   int head, first, count;
 
-  GDN_INLINE static Channels in_task(const Problem& problem, const Task& task, Stream stream,
+  GDN_INLINE static Channels in_task(const Problem& problem, const Task& task, Qkv qkv,
                                      int member = 0) {
-    if (stream != kValue) {
-      return {problem, task.sequence, stream, task.key_head, 0, problem.options.key_dim};
+    if (qkv != kValue) {
+      return {problem, task.sequence, qkv, task.key_head, 0, problem.options.key_dim};
     }
     const int head = problem.options.value_head_of(task.key_head, task.first_member + member);
-    return {problem, task.sequence, stream, head, task.first_column, task.columns};
+    return {problem, task.sequence, qkv, head, task.first_column, task.columns};
   }
 
-  [[nodiscard]] const Conv& conv() const { return problem.conv[stream]; }
+  [[nodiscard]] const Conv& conv() const { return problem.conv[qkv]; }
 
   [[nodiscard]] GDN_INLINE Row of(const Tensor& tensor, int64_t row) const {
     return channels_of(tensor, tensor.at(row, head, sequence.index), first, count);
@@ -32,7 +32,7 @@ struct Channels {
     return of(tensor, sequence.start + token);
   }
   [[nodiscard]] GDN_INLINE Row input(int64_t token) const {
-    return at_token(problem.input(stream), token);
+    return at_token(problem.input(qkv), token);
   }
 };
 
@@ -62,7 +62,7 @@ void gather_window(const Channels& channels, const Tokens& tokens, int64_t token
 struct CallTokens {
   const Channels& channels;
   Row first = channels.sequence.length > 0 ? channels.input(0) : Row{};
-  int64_t step = channels.problem.input(channels.stream).row_stride;
+  int64_t step = channels.problem.input(channels.qkv).row_stride;
 
   [[nodiscard]] GDN_INLINE Row input(int64_t token) const { return first.shifted(token * step); }
   [[nodiscard]] int64_t parent(int64_t token) const {
@@ -86,7 +86,7 @@ void save_history(const Channels& channels, const Tokens& tokens, int64_t token,
 
 // Puts the weights in `taps`, a row for each tap, and the bias after them.
 inline void load_taps(const Channels& channels, float* taps, Buffers& buffers) {
-  buffers.prefetcher.nudge();
+  buffers.prefetcher.burst();
   const Conv& conv = channels.conv();
   const int width = channels.problem.options.conv_width;
   const int pitch = padded(channels.count);
@@ -109,13 +109,13 @@ inline void convolve_run(const Channels& channels, const float* taps, int64_t fi
   gather_window(channels, CallTokens{channels}, first + tokens - 1, tokens + width - 1, rows,
                 buffers);
 
-  buffers.prefetcher.nudge();
+  buffers.prefetcher.burst();
   for_each_span<kMathVectors>(pitch, [&]<int N>(Block<N>, int column) GDN_INLINE_LAMBDA {
     for (int t = 0; t < tokens; ++t) {
-      Pack<N> x = Pack<N>::load(taps + width * pitch + column);
+      VecArray<N> x = VecArray<N>::load(taps + width * pitch + column);
       for (int tap = 0; tap < width; ++tap) {
-        x = fma(Pack<N>::load(taps + tap * pitch + column), Pack<N>::load(rows[t + tap] + column),
-                x);
+        x = fma(VecArray<N>::load(taps + tap * pitch + column),
+                VecArray<N>::load(rows[t + tap] + column), x);
       }
       (activated ? silu(x) : x).store(to + t * to_pitch + column);
     }
@@ -126,10 +126,9 @@ inline void convolve_run(const Channels& channels, const float* taps, int64_t fi
 inline void load_channels(const Channels& channels, const float* taps, int64_t first, int tokens,
                           float* to, int to_pitch, Buffers& buffers) {
   const Problem& problem = channels.problem;
-  buffers.prefetcher.nudge();
+  buffers.prefetcher.burst();
   if (problem.options.conv_width == 0) {
-    load_rows(channels.input(first), tokens, problem.input(channels.stream).row_stride, to,
-              to_pitch);
+    load_rows(channels.input(first), tokens, problem.input(channels.qkv).row_stride, to, to_pitch);
     return;
   }
   const int run = problem.parent_ids ? 1 : tokens;

@@ -72,9 +72,9 @@ inline bool has_usual_convolution(const Problem& problem) {
   bool usual = options.conv_width == kUsualWidth && options.key_dim % kLanes == 0 &&
                options.value_dim % kLanes == 0 && !problem.parent_ids &&
                problem.snapshot_count == 0;
-  for (int stream = 0; usual && stream < kStreams; ++stream) {
-    const Conv& conv = problem.conv[stream];
-    usual = problem.input(static_cast<Stream>(stream)).channel_stride == 1 &&
+  for (int qkv = 0; usual && qkv < kQkvCount; ++qkv) {
+    const Conv& conv = problem.conv[qkv];
+    usual = problem.input(static_cast<Qkv>(qkv)).channel_stride == 1 &&
             (!conv.bias || conv.bias.channel_stride == 1) &&
             TapRows<kUsualWidth>::serves(conv.weight) &&
             TapRows<kUsualWidth - 1>::serves(conv.history_in) &&
@@ -87,7 +87,7 @@ inline bool has_usual_convolution(const Problem& problem) {
 inline void convolve_decode(const Channels& channels, bool saves, float* to, Buffers& buffers) {
   const Conv& conv = channels.conv();
   const Sequence& sequence = channels.sequence;
-  const TapRows<1> input(channels, channels.problem.input(channels.stream), sequence.start);
+  const TapRows<1> input(channels, channels.problem.input(channels.qkv), sequence.start);
   const TapRows<1> bias(channels, conv.bias, 0);
   const TapRows<kUsualWidth> weights(channels, conv.weight, 0);
   const TapRows<kUsualWidth - 1> before(channels, conv.history_in, sequence.read_slot);
@@ -95,7 +95,7 @@ inline void convolve_decode(const Channels& channels, bool saves, float* to, Buf
                                        saves ? sequence.write_slot : -1);
 
   for (int i = 0; i < channels.count; i += kLanes) {
-    buffers.prefetcher.nudge<kLanes / 2>();
+    buffers.prefetcher.burst<kLanes / 2>();
     Vec x[1], sum[1], w[kUsualWidth], h[kUsualWidth - 1];
     input.read(i, x);
     bias.read(i, sum);
@@ -106,8 +106,8 @@ inline void convolve_decode(const Channels& channels, bool saves, float* to, Buf
   }
   if (channels.problem.options.conv_activation != GDN_ACTIVATION_SILU) return;
   for_each_span<kMathVectors>(channels.count, [&]<int N>(Block<N>, int i) GDN_INLINE_LAMBDA {
-    buffers.prefetcher.nudge();
-    silu(Pack<N>::load(to + i)).store(to + i);
+    buffers.prefetcher.burst();
+    silu(VecArray<N>::load(to + i)).store(to + i);
   });
 }
 

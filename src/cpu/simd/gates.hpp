@@ -16,16 +16,17 @@ class Gate {
  public:
   Gate(const Problem& problem, int head)
       : form_(problem.options.gate), bound_(static_cast<float>(problem.options.gate_bound)) {
-    if (form_ != GDN_GATE_LOG) rate_ = exp(Pack<1>(load_number(problem.a_log, head))).vectors[0][0];
+    if (form_ != GDN_GATE_LOG)
+      rate_ = exp(VecArray<1>(load_number(problem.A_log, head))).vectors[0][0];
   }
 
   void to_decays(float* decays, const float* g, const float* bias, int count) const {
     for_each_span<kMathVectors>(count, [&]<int N>(Block<N>, int i) GDN_INLINE_LAMBDA {
-      Pack<N> x = Pack<N>::load(g + i);
+      VecArray<N> x = VecArray<N>::load(g + i);
       if (form_ != GDN_GATE_LOG) {
-        x = x + Pack<N>::load(bias + i);
+        x = x + VecArray<N>::load(bias + i);
         x = form_ == GDN_GATE_SOFTPLUS ? softplus(x) * -rate_
-                                       : Pack<N>(bound_) / one_over_sigmoid(x * rate_);
+                                       : VecArray<N>(bound_) / one_over_sigmoid(x * rate_);
       }
       exp(x).store(decays + i);
     });
@@ -50,7 +51,7 @@ inline void load_betas(const Problem& problem, const Sequence& sequence, int hea
   if (problem.options.beta_form == GDN_BETA_FORM_GIVEN) return;
   const float range = problem.options.beta_form == GDN_BETA_FORM_2SIGMOID ? 2 : 1;
   for (int t = 0; t < tile.tokens; t += kLanes) {
-    (Pack<1>(range) / one_over_sigmoid(Pack<1>::load(tile.beta + t))).store(tile.beta + t);
+    (VecArray<1>(range) / one_over_sigmoid(VecArray<1>::load(tile.beta + t))).store(tile.beta + t);
   }
 }
 

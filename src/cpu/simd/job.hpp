@@ -75,7 +75,7 @@ struct Job {
     } else if (next_task != nullptr) {
       Lookahead(problem, *next_task, scratch).add_step(0, 0);
     }
-    buffers().prefetcher.nudge();
+    buffers().prefetcher.burst();
     if (first == 0 && tokens > 0) io.load_weights(member);
   }
 

@@ -45,8 +45,8 @@ class Lookahead {
   }
 
  private:
-  [[nodiscard]] GDN_INLINE Channels part(Stream stream, int member = 0) const {
-    return Channels::in_task(problem_, task_, stream, member);
+  [[nodiscard]] GDN_INLINE Channels part(Qkv qkv, int member = 0) const {
+    return Channels::in_task(problem_, task_, qkv, member);
   }
 
   // The bytes from a block's first element to its last, if it has no gaps to speak of; else 0.

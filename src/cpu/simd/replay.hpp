@@ -15,7 +15,7 @@ void replay_tile(Tile& tile, State from, State to, Prefetcher& prefetcher) {
   const int floats = KeyMajor ? tile.columns : tile.key_dim;
   const int tokens = tile.tokens;
   for_each_span<8>(floats, [&]<int N>(Block<N>, int first) {
-    Trickle ahead = prefetcher.trickle(rows * N, rows);
+    PrefetchCursor ahead = prefetcher.cursor(rows * N, rows);
     for (int row = 0; row < rows; ++row) {
       Vec state[N];
       GDN_UNROLL

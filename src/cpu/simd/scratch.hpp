@@ -86,8 +86,8 @@ class Scratch {
   [[nodiscard]] size_t bytes(bool drafts) const { return drafts ? end_ : drafts_; }
 
   [[nodiscard]] Buffers& buffers() const { return *at<Buffers>(0); }
-  [[nodiscard]] float* taps(Stream stream, int member) const {
-    return at<float>(taps_ + (stream + member) * taps_bytes_);
+  [[nodiscard]] float* taps(Qkv qkv, int member) const {
+    return at<float>(taps_ + (qkv + member) * taps_bytes_);
   }
   [[nodiscard]] float* state(int member) const {
     return at<float>(states_ + member * state_bytes_);

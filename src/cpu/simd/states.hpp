@@ -96,7 +96,7 @@ class States {
     }
     const Slot source = from.transposed();
     for (int first = 0; first < source.rows; first += kLanes) {
-      prefetcher_.nudge();
+      prefetcher_.burst();
       Matrix strip = staging_;
       if (source.is_direct()) {
         strip = {source.state().row(first), source.row_step};

@@ -61,7 +61,7 @@ struct KeyMajorSweep {
   [[gnu::noinline]] static void run(const Pass& arguments, int column, Prefetcher& prefetcher) {
     using Terms = KeyTerms<Apply, Recall>;
     const Pass pass = arguments;  // a copy, which stores to the state cannot alias
-    Trickle ahead = prefetcher.trickle(pass.key_dim * N, pass.key_dim);
+    PrefetchCursor ahead = prefetcher.cursor(pass.key_dim * N, pass.key_dim);
     Vec u[N];
     Vec by_key[N] = {};
     Vec by_query[N] = {};
@@ -104,7 +104,7 @@ struct ValueMajorSweep {
     Vec by_keys[kColumns];
     Vec by_queries[kColumns];
     for_each_span<kKeyVectors>(pass.key_dim, [&]<int Keys>(Block<Keys>, int k) GDN_INLINE_LAMBDA {
-      Trickle ahead = prefetcher.trickle(kColumns * Keys, kColumns);
+      PrefetchCursor ahead = prefetcher.cursor(kColumns * Keys, kColumns);
       Terms terms[Keys];
       GDN_UNROLL
       for (int n = 0; n < Keys; ++n)

@@ -27,8 +27,8 @@ class TaskIo {
     return options_.value_head_of(task_.key_head, task_.first_member + member);
   }
 
-  [[nodiscard]] GDN_INLINE Channels channels(Stream stream, int member = 0) const {
-    return Channels::in_task(problem_, task_, stream, member);
+  [[nodiscard]] GDN_INLINE Channels channels(Qkv qkv, int member = 0) const {
+    return Channels::in_task(problem_, task_, qkv, member);
   }
 
   // Calls body(channels, taps) for each part of q, k and v that this task alone writes for.
@@ -53,8 +53,8 @@ class TaskIo {
   // Starts a tile with what the group shares.
   void load_keys(int64_t first, int tokens) const {
     tile_.tokens = tokens;
-    load_stream(kKey, 0, first, tile_.key(0), 2 * kPitch);
-    load_stream(kQuery, 0, first, tile_.query(0), 2 * kPitch);
+    load_qkv(kKey, 0, first, tile_.key(0), 2 * kPitch);
+    load_qkv(kQuery, 0, first, tile_.query(0), 2 * kPitch);
     const auto scale = static_cast<float>(options_.scale);
     const int dim = tile_.key_dim;
     if (!options_.qk_l2norm) {
@@ -77,16 +77,16 @@ class TaskIo {
     tile_.value = options_.conv_width == 0 ? rows_of(problem_.v, columns, first) : Matrix{};
     if (tile_.value.data == nullptr) {
       tile_.value = {tile_.u[0], kPitch};
-      load_stream(kValue, member, first, tile_.u[0], kPitch);
+      load_qkv(kValue, member, first, tile_.u[0], kPitch);
     }
     tile_.output =
         problem_.o && !options_.gated_norm ? rows_of(problem_.o, columns, first) : Matrix{};
     if (tile_.output.data == nullptr) tile_.output = {tile_.output_copy[0], kPitch};
 
-    buffers_.prefetcher.nudge();
+    buffers_.prefetcher.burst();
     load_betas(problem_, task_.sequence, columns.head, first, tile_);
     load_decays(problem_, task_.sequence, columns.head, first, buffers_);
-    buffers_.prefetcher.nudge();
+    buffers_.prefetcher.burst();
   }
 
   void store_outputs(int member, int64_t first) const {
@@ -103,13 +103,12 @@ class TaskIo {
   }
 
  private:
-  void load_stream(Stream stream, int member, int64_t first, float* to, int pitch) const {
+  void load_qkv(Qkv qkv, int member, int64_t first, float* to, int pitch) const {
     if (convolves_in_passing_) {
-      convolve_decode(channels(stream, member), stream == kValue || task_.closes_group, to,
-                      buffers_);
+      convolve_decode(channels(qkv, member), qkv == kValue || task_.closes_group, to, buffers_);
     } else {
-      load_channels(channels(stream, member), scratch_.taps(stream, member), first, tile_.tokens,
-                    to, pitch, buffers_);
+      load_channels(channels(qkv, member), scratch_.taps(qkv, member), first, tile_.tokens, to,
+                    pitch, buffers_);
     }
   }
 
@@ -132,10 +131,10 @@ class TaskIo {
     for (int t = 0; t < tile_.tokens; ++t) {
       const float* z = read_row(first_z.shifted(t * problem_.z.row_stride), buffers_.staging[1]);
       for_each_span<kMathVectors>(dim, [&]<int N>(Block<N>, int column) GDN_INLINE_LAMBDA {
-        const Pack<N> gate = Pack<N>::load(z + column);
-        const Pack<N> divisor = one_over_sigmoid(gate);
-        const Pack<N> normed = Pack<N>::load(tile_.output_copy[t] + column) * factors[t] *
-                               Pack<N>::load(weight + column);
+        const VecArray<N> gate = VecArray<N>::load(z + column);
+        const VecArray<N> divisor = one_over_sigmoid(gate);
+        const VecArray<N> normed = VecArray<N>::load(tile_.output_copy[t] + column) * factors[t] *
+                                   VecArray<N>::load(weight + column);
         ((silu ? normed * gate : normed) / divisor).store(to.row(t) + column);
       });
     }

@@ -13,24 +13,24 @@ struct SlotBuffers {
   Tensor Conv::*history;
 
   [[nodiscard]] GDN_DEVICE const Tensor& buffer(int i) const {
-    return i == kStreams ? problem.*state : problem.conv[i].*history;
+    return i == kQkvCount ? problem.*state : problem.conv[i].*history;
   }
 
   [[nodiscard]] GDN_DEVICE bool is_present() const {
-    return buffer(0) || buffer(1) || buffer(2) || buffer(kStreams);
+    return buffer(0) || buffer(1) || buffer(2) || buffer(kQkvCount);
   }
 
   [[nodiscard]] GDN_DEVICE bool accepts(int64_t slot) const {
     bool fits = slot >= -1;
     GDN_UNROLL
-    for (int i = 0; i <= kStreams; ++i) fits = fits && (!buffer(i) || slot < buffer(i).rows);
+    for (int i = 0; i <= kQkvCount; ++i) fits = fits && (!buffer(i) || slot < buffer(i).rows);
     return fits;
   }
 
   [[nodiscard]] GDN_DEVICE bool shares_pool_with(const SlotBuffers& other) const {
     bool shared = false;
     GDN_UNROLL
-    for (int i = 0; i <= kStreams; ++i) {
+    for (int i = 0; i <= kQkvCount; ++i) {
       shared = shared || (buffer(i) && buffer(i).data == other.buffer(i).data);
     }
     return shared;

@@ -41,11 +41,13 @@ struct ChunkView {
   }
 
   [[nodiscard]] GDN_DEVICE int length() const { return static_cast<int>(tokens.length); }
-  [[nodiscard]] GDN_DEVICE int row() const { return block.thread / kTeam * 8 + block.thread % 8; }
-  [[nodiscard]] GDN_DEVICE bool leads_row() const { return block.thread % kTeam < 8; }
+  [[nodiscard]] GDN_DEVICE int row() const {
+    return block.thread / kSubwarp * 8 + block.thread % 8;
+  }
+  [[nodiscard]] GDN_DEVICE bool leads_row() const { return block.thread % kSubwarp < 8; }
   [[nodiscard]] GDN_DEVICE static LaneGroup row_lanes() { return {4, 8}; }
   [[nodiscard]] GDN_DEVICE int first_channel(int run) const {
-    return (run * 4 + block.thread % kTeam / 8) * kWidth;
+    return (run * 4 + block.thread % kSubwarp / 8) * kWidth;
   }
 
   [[nodiscard]] GDN_DEVICE RowSlice load_row(const Tensor& tensor, int head) const {
@@ -55,8 +57,8 @@ struct ChunkView {
   }
 
   // Past the chunk's end it is 0, since with no epsilon the padding's own would be infinite.
-  [[nodiscard]] GDN_DEVICE float norm_of(Stream stream, const RowSlice& x) const {
-    const float norm = row_factor(job.problem.options, stream, x, row_lanes());
+  [[nodiscard]] GDN_DEVICE float norm_of(Qkv qkv, const RowSlice& x) const {
+    const float norm = row_factor(job.problem.options, qkv, x, row_lanes());
     return row() < length() ? norm : 0;
   }
 

@@ -1,11 +1,12 @@
-// One team turns a chunk's gates and dot products into a value head's record. Lane t has token t.
+// One subwarp turns a chunk's gates and dot products into a value head's record: the WY form of the
+// chunk, by the UT transform. Lane t has token t.
 //
 // With d(t,s) the decay from just after s to just after t, d(t) that from the incoming state S0,
 // and s running over the ancestors of t:
 //
 //   r_t = v_t - d(t) S0^T k_t
-//   u_t = beta_t (r_t - sum over s < t of d(t,s) (k_t . k_s) u_s)    so  U = solver R
-//   o_t = d(t) S0^T q_t + sum over s <= t of d(t,s) (q_t . k_s) u_s  so  O = ... + mixer U
+//   u_t = beta_t (r_t - sum over s < t of d(t,s) (k_t . k_s) u_s)    so  U = ut_transform R
+//   o_t = d(t) S0^T q_t + sum over s <= t of d(t,s) (q_t . k_s) u_s  so  O = ... + attention U
 //
 // Every d is a running product, never a quotient, so a decay may be as small as it likes.
 // With per-channel gates the decays are inside the dot products already, and all d here are 1.
@@ -15,7 +16,7 @@
 
 namespace gdn::gpu::GDN_PLATFORM {
 
-static_assert(kChunk == kTeam);
+static_assert(kChunk == kSubwarp);
 
 struct alignas(16) HeadScratch {
   float coupling[kChunk][kChunk];  // [s][t]: beta_t d(t,s) (k_t . k_s)
@@ -32,20 +33,21 @@ class HeadRecordWriter {
         common_(common),
         own_(own),
         head_(head),
-        t_(opaque(chunk.block.thread) & (kTeam - 1)),
+        t_(opaque(chunk.block.thread) & (kSubwarp - 1)),
         record_(chunk.job.store.head_record(chunk.index, head)) {}
 
   GDN_DEVICE void write() const {
     load_gates();
-    team_barrier();
+    subwarp_barrier();
     weigh_products();
-    team_barrier();
+    subwarp_barrier();
     invert();
-    chunk_.for_each_target(
-        common_, head_, [&](uint32_t lineage, Target& target, uint16_t*) { aim(lineage, target); });
+    chunk_.for_each_target(common_, head_, [&](uint32_t lineage, Target& target, uint16_t*) {
+      write_target(lineage, target);
+    });
     factors().first_snapshot[t_] = common_.first_snapshot[t_];
     if (t_ == 0) factors().snapshot_tokens = chunk_.snapshot_tokens(common_);
-    team_barrier();  // the team's next head reuses the scratch
+    subwarp_barrier();  // the subwarp's next head reuses the scratch
   }
 
  private:
@@ -75,7 +77,7 @@ class HeadRecordWriter {
     const float query_norm = common_.norm[kQuery][t_];
     const float key_norm = common_.norm[kKey][t_];
     const float strength = own_.beta[t_] * key_norm;
-    Row mixer;
+    Row attention;
     float d = 1;
     GDN_UNROLL
     for (int s = kChunk - 1; s >= 0; --s) {
@@ -83,16 +85,16 @@ class HeadRecordWriter {
       const float weight = d * common_.norm[kKey][s];
       const float with_query = query_norm * (weight * common_.gram[kQuery][s][t_]);
       const float with_key = strength * (weight * common_.gram[kKey][s][t_]);
-      mixer[s] = related ? with_query : 0;
+      attention[s] = related ? with_query : 0;
       own_.coupling[s][t_] = related ? with_key : 0;
       d *= related ? own_.decay[s] : 1;
     }
     factors().query_weight[t_] = d * query_norm;
     factors().key_weight[t_] = d * key_norm;
-    store_row(format_.mixer(record_), mixer);
+    store_row(format_.attention(record_), attention);
   }
 
-  // Row t of solver = (I + coupling)^-1 diag(beta), by substitution in fp32. A series for the
+  // Row t of ut_transform = (I + coupling)^-1 diag(beta), by substitution in fp32. A series for the
   // inverse would be shorter, and blows up when keys repeat.
   GDN_DEVICE void invert() const {
     Row row;
@@ -107,10 +109,10 @@ class HeadRecordWriter {
     const Row beta = load_floats<kChunk>(own_.beta);
     GDN_UNROLL
     for (int s = 0; s < kChunk; ++s) row[s] *= beta[s];
-    store_row(format_.solver(record_), row);
+    store_row(format_.ut_transform(record_), row);
   }
 
-  GDN_DEVICE void aim(uint32_t lineage, Target& target) const {
+  GDN_DEVICE void write_target(uint32_t lineage, Target& target) const {
     const Row decay = load_floats<kChunk>(own_.decay);
     float weight = 0;
     float d = 1;
@@ -120,7 +122,7 @@ class HeadRecordWriter {
       d *= has_bit(lineage, s) ? decay[s] : 1;
     }
     target.weight[t_] = has_bit(lineage, t_) ? weight * common_.norm[kKey][t_] : 0;
-    static_assert(kMaxChunkedKeyDim == 4 * kTeam);
+    static_assert(kMaxChunkedKeyDim == 4 * kSubwarp);
     if (!format_.per_channel) store_floats(target.decay + 4 * t_, Floats<4>{d, d, d, d});
   }
 

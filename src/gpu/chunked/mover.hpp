@@ -8,12 +8,12 @@
 
 namespace gdn::gpu::GDN_PLATFORM {
 
-// One kind of record, chunk after chunk. A team copies it in bursts of kPieces, at constant
+// One kind of record, chunk after chunk. A subwarp copies it in bursts of kPieces, at constant
 // offsets.
 template <int kPieces>
 struct RecordCursor {
   static constexpr int kBurst = kPieces * kRecordPiece;
-  static_assert(kRecordPiece == 16 * kTeam);
+  static_assert(kRecordPiece == 16 * kSubwarp);
 
   const std::byte* next;
   int64_t step;
@@ -21,8 +21,8 @@ struct RecordCursor {
 
   GDN_DEVICE void fetch(std::byte* to, int thread, int threads) {
     GDN_NO_UNROLL
-    for (int at = thread / kTeam * kBurst + thread % kTeam * 16; at < bytes;
-         at += threads / kTeam * kBurst) {
+    for (int at = thread / kSubwarp * kBurst + thread % kSubwarp * 16; at < bytes;
+         at += threads / kSubwarp * kBurst) {
       GDN_UNROLL
       for (int i = 0; i < kBurst; i += kRecordPiece) start_copy(to + at + i, next + at + i);
     }

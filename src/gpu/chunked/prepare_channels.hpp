@@ -28,10 +28,10 @@ class PrepareChannelsKernel {
     kernel.multiply_rows();
     chunk.for_each_target(kernel.scratch_.common, chunk.owner,
                           [&](uint32_t lineage, Target& target, uint16_t* write_keys) {
-                            kernel.aim(lineage, target, write_keys);
+                            kernel.write_target(lineage, target, write_keys);
                           });
     barrier();
-    if (block.thread >= kTeam) return;
+    if (block.thread >= kSubwarp) return;
     HeadRecordWriter(chunk, kernel.scratch_.common, kernel.scratch_.head, chunk.owner).write();
   }
 
@@ -101,13 +101,13 @@ class PrepareChannelsKernel {
     }
   }
 
-  // Each row walks up through its ancestors, fading as it goes, and ends as what reads S0.
+  // Each row walks up through its ancestors, decaying as it goes, and ends as what reads S0.
   GDN_DEVICE void multiply_rows() {
     const int t = chunk_.row();
     const uint32_t lineage = scratch_.common.lineage[t];
-    const int last_row_of_team = t | 7;
+    const int last_row_of_subwarp = t | 7;
     GDN_NO_UNROLL
-    for (int s = last_row_of_team; s >= 0; --s) {
+    for (int s = last_row_of_subwarp; s >= 0; --s) {
       Floats<2> dots = {};
       for_each_in(scratch_.keys, s, [&](int run, int i, float key) {
         dots[kQuery] = fma(query_[run][i], key, dots[kQuery]);
@@ -128,8 +128,8 @@ class PrepareChannelsKernel {
     chunk_.store_row(chunk_.matrix(kReadKeys), key_);
   }
 
-  // Fades each key, and the incoming state, up to the target. Its weights mask the other tokens.
-  GDN_DEVICE void aim(uint32_t lineage, Target& target, uint16_t* write_keys) const {
+  // Decays each key, and the incoming state, up to the target. Its weights mask the other tokens.
+  GDN_DEVICE void write_target(uint32_t lineage, Target& target, uint16_t* write_keys) const {
     RowSlice key;
     for_each_in(scratch_.keys, chunk_.row(), [&](int run, int i, float x) { key[run][i] = x; });
     const int channel = chunk_.block.thread;

@@ -11,10 +11,11 @@ class PrepareScalarKernel {
   static constexpr int kMaxThreads = kPrepareThreads;
   static constexpr int kMinBlocks = 4;
 
-  // After the common scratch, shared memory holds the tiles first and the teams' scratch later.
+  // After the common scratch, shared memory holds the tiles first and the subwarps' scratch later.
   static Grid grid(const Job& job, int64_t chunks) {
-    const int teams = lesser(+kTeams, job.problem.options.group_size());
-    const int rest = greater<int>(job.store.format.key_record_bytes(), teams * sizeof(HeadScratch));
+    const int subwarps = lesser(+kSubwarps, job.problem.options.group_size());
+    const int rest =
+        greater<int>(job.store.format.key_record_bytes(), subwarps * sizeof(HeadScratch));
     return {chunks * job.store.key_owners, kMaxThreads, int{sizeof(ChunkScratch)} + rest};
   }
 
@@ -30,7 +31,7 @@ class PrepareScalarKernel {
   }
 
  private:
-  static constexpr int kTeams = kMaxThreads / kTeam;
+  static constexpr int kSubwarps = kMaxThreads / kSubwarp;
 
   GDN_DEVICE static ChunkScratch& scratch(const ChunkView& chunk) {
     return chunk.block.shared_as<ChunkScratch>();
@@ -38,12 +39,10 @@ class PrepareScalarKernel {
   GDN_DEVICE static std::byte* after_scratch(const ChunkView& chunk) {
     return chunk.block.shared + sizeof(ChunkScratch);
   }
-  GDN_DEVICE static uint16_t* shared_matrix(const ChunkView& chunk, Stream stream) {
-    return chunk.job.store.format.matrix(after_scratch(chunk), matrix_of(stream));
+  GDN_DEVICE static uint16_t* shared_matrix(const ChunkView& chunk, Qkv qkv) {
+    return chunk.job.store.format.matrix(after_scratch(chunk), matrix_of(qkv));
   }
-  GDN_DEVICE static KeyMatrix matrix_of(Stream stream) {
-    return stream == kQuery ? kQueries : kReadKeys;
-  }
+  GDN_DEVICE static KeyMatrix matrix_of(Qkv qkv) { return qkv == kQuery ? kQueries : kReadKeys; }
 
   // The rows are stored as they come, with their norms apart, so bf16 inputs lose nothing.
   GDN_DEVICE static void pack_rows(const ChunkView& chunk) {
@@ -56,11 +55,11 @@ class PrepareScalarKernel {
     if (chunk.job.is_verify()) chunk.journal_keys(chunk.owner, scaled(key, key_norm));
   }
 
-  GDN_DEVICE static float pack_row(const ChunkView& chunk, Stream stream, const RowSlice& row) {
-    chunk.store_row(chunk.matrix(matrix_of(stream)), row);
-    chunk.store_row(shared_matrix(chunk, stream), row);
-    const float norm = chunk.norm_of(stream, row);
-    if (chunk.leads_row()) scratch(chunk).norm[stream][chunk.row()] = norm;
+  GDN_DEVICE static float pack_row(const ChunkView& chunk, Qkv qkv, const RowSlice& row) {
+    chunk.store_row(chunk.matrix(matrix_of(qkv)), row);
+    chunk.store_row(shared_matrix(chunk, qkv), row);
+    const float norm = chunk.norm_of(qkv, row);
+    if (chunk.leads_row()) scratch(chunk).norm[qkv][chunk.row()] = norm;
     return norm;
   }
 
@@ -72,18 +71,18 @@ class PrepareScalarKernel {
     const Tiles<Arch> tiles = {chunk.block.thread % Arch::kLanes};
     const int warp = warp_uniform(chunk.block.thread / Arch::kLanes);
     for (int task = warp; task < 6; task += kMaxThreads / Arch::kLanes) {
-      const Stream stream = task % 2 == 0 ? kQuery : kKey;
+      const Qkv qkv = task % 2 == 0 ? kQuery : kKey;
       const int t_tile = task / 2 > 0 ? 1 : 0;
       const int s_tile = task / 2 > 1 ? 1 : 0;
-      const auto tile_row = [&](Stream of, int row) {
+      const auto tile_row = [&](Qkv of, int row) {
         return shared_matrix(chunk, of) +
                key_tile_offset(row, 0, format.key_tiles, format.key_parts);
       };
-      const auto sums = dot_rows(tiles, format, tile_row(kKey, s_tile), tile_row(stream, t_tile));
+      const auto sums = dot_rows(tiles, format, tile_row(kKey, s_tile), tile_row(qkv, t_tile));
       GDN_UNROLL
       for (int i = 0; i < Arch::kSums; ++i) {
         const Position at = tiles.sum_at(i);
-        scratch(chunk).gram[stream][s_tile * kTile + at.row][t_tile * kTile + at.column] = sums[i];
+        scratch(chunk).gram[qkv][s_tile * kTile + at.row][t_tile * kTile + at.column] = sums[i];
       }
     }
   }
@@ -108,10 +107,10 @@ class PrepareScalarKernel {
 
   GDN_DEVICE static void write_head_records(const ChunkView& chunk) {
     const Options& options = chunk.job.problem.options;
-    const int team = chunk.block.thread / kTeam;
+    const int subwarp = chunk.block.thread / kSubwarp;
     GDN_NO_UNROLL
-    for (int member = team; member < options.group_size(); member += kTeams) {
-      HeadScratch& own = reinterpret_cast<HeadScratch*>(after_scratch(chunk))[team];
+    for (int member = subwarp; member < options.group_size(); member += kSubwarps) {
+      HeadScratch& own = reinterpret_cast<HeadScratch*>(after_scratch(chunk))[subwarp];
       HeadRecordWriter(chunk, scratch(chunk), own, options.value_head_of(chunk.owner, member))
           .write();
     }

@@ -39,7 +39,7 @@ struct alignas(16) Target {
   float decay[kMaxChunkedKeyDim];
 };
 
-// The start of a head record. Two triangles follow it: the solver and the mixer.
+// The start of a head record. Two triangles follow it: ut_transform and attention.
 struct alignas(16) Factors {
   float query_weight[kChunk];  // on S0^T q_t
   float key_weight[kChunk];    // on S0^T k_t
@@ -90,10 +90,10 @@ struct ChunkFormat {
     const int index = which == kWriteKeys && !per_channel ? kReadKeys : which;
     return reinterpret_cast<uint16_t*>(key_record + index * key_matrix_bytes());
   }
-  [[nodiscard]] GDN_HOST_DEVICE uint16_t* solver(std::byte* head_record) const {
+  [[nodiscard]] GDN_HOST_DEVICE uint16_t* ut_transform(std::byte* head_record) const {
     return reinterpret_cast<uint16_t*>(head_record + head_record_bytes() - 2 * triangle_bytes());
   }
-  [[nodiscard]] GDN_HOST_DEVICE uint16_t* mixer(std::byte* head_record) const {
+  [[nodiscard]] GDN_HOST_DEVICE uint16_t* attention(std::byte* head_record) const {
     return reinterpret_cast<uint16_t*>(head_record + head_record_bytes() - triangle_bytes());
   }
 };

@@ -45,7 +45,7 @@ class Scanner {
     Tokens outputs = {};
     read_state(recalled, outputs);
     Tokens updates = {};
-    add_triangle(updates, residuals(recalled), format().solver(head_record()));
+    add_triangle(updates, residuals(recalled), format().ut_transform(head_record()));
     if (job_.is_verify()) journal(chunk, updates);
     const uint32_t snapshots = warp_uniform(factors().snapshot_tokens);
     const int last = warp_uniform(block_.length(chunk) - 1);
@@ -56,7 +56,7 @@ class Scanner {
     for (int t = 0; t < kChunkTiles; ++t) {
       outputs[t] = tiles_.scale_columns(outputs[t], factors().query_weight + t * kTile);
     }
-    add_triangle(outputs, updates, format().mixer(head_record()));
+    add_triangle(outputs, updates, format().attention(head_record()));
     for_each_token([&](int t, int i, Position at) { staged_value(at) = outputs[t][i]; });
     if (snapshots >> last != 0) take_last_snapshots(last);
   }

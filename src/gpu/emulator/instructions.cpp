@@ -77,7 +77,7 @@ struct MatrixLoad {
   Array<uint16_t, 8> elements{};
 
   static void execute(std::span<void* const> lanes) {
-    for (int lane = 0; lane < kTeam; ++lane) {
+    for (int lane = 0; lane < kSubwarp; ++lane) {
       for (int i = 0; i < 8; ++i) {
         const auto [source, column] = ldmatrix_source<kTransposed>(lane, i);
         operands_of<MatrixLoad>(lanes, lane).elements[i] =
@@ -89,7 +89,7 @@ struct MatrixLoad {
   Words<4> run() {
     check_alignment(row, sizeof(elements));
     if (!is_in_shared_memory(row, sizeof(elements))) fault("emulator: ldmatrix outside shared");
-    execute_together(execute, kTeam, this);
+    execute_together(execute, kSubwarp, this);
     return same_bits<Words<4>>(elements);
   }
 };
@@ -101,9 +101,9 @@ struct Shuffle {
   int mask;
 
   static void execute(std::span<void* const> lanes) {
-    for (int lane = 0; lane < kTeam; ++lane) {
+    for (int lane = 0; lane < kSubwarp; ++lane) {
       const auto& shuffle = operands_of<Shuffle>(lanes, lane);
-      if (shuffle.mask >= kTeam) return fault("emulator: a shuffle leaves its team");
+      if (shuffle.mask >= kSubwarp) return fault("emulator: a shuffle leaves its subwarp");
       const auto& partner = operands_of<Shuffle>(lanes, lane ^ shuffle.mask);
       if (partner.bytes != shuffle.bytes) return fault("emulator: lanes at different shuffles");
       std::memcpy(shuffle.partners, partner.own, shuffle.bytes);
@@ -128,7 +128,7 @@ int warp_uniform(int value) {
 
 void shuffle_bytes(const void* own, void* partners, size_t bytes, int mask) {
   Shuffle shuffle{own, partners, bytes, mask};
-  execute_together(Shuffle::execute, kTeam, &shuffle);
+  execute_together(Shuffle::execute, kSubwarp, &shuffle);
 }
 
 Words<4> ldmatrix(const uint16_t* row) { return MatrixLoad<false>{row}.run(); }

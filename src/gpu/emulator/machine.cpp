@@ -211,9 +211,9 @@ void barrier(const char* file, int line) {
   machine.current->pause(State::kAtBarrier);
 }
 
-void team_barrier(const char* file, int line) {
+void subwarp_barrier(const char* file, int line) {
   if (machine.barrier_filter && !machine.barrier_filter(file, line)) return;
-  execute_together([](std::span<void* const>) {}, kTeam, nullptr);
+  execute_together([](std::span<void* const>) {}, kSubwarp, nullptr);
 }
 
 void start_copy(void* to, const void* from) {

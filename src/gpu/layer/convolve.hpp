@@ -12,14 +12,14 @@ class ConvolveKernel {
 
   static Grid grid(const Job& job) {
     const Problem& problem = job.problem;
-    return {pieces<int64_t>(problem.tokens, kStrip) * StreamHead::count(problem.options),
-            kMaxThreads, kStrip * rows_per_token(problem.options) * int{sizeof(Plane)}};
+    return {pieces<int64_t>(problem.tokens, kStrip) * QkvHead::count(problem.options), kMaxThreads,
+            kStrip * rows_per_token(problem.options) * int{sizeof(Plane)}};
   }
 
   GDN_DEVICE static void run(const Job& job, const Block& block) {
     const Options& options = job.problem.options;
-    const int heads = StreamHead::count(options);
-    const StreamHead where = StreamHead::at(options, block.index % heads);
+    const int heads = QkvHead::count(options);
+    const QkvHead where = QkvHead::at(options, block.index % heads);
     const int64_t first = block.index / heads * kStrip;
     const auto count = static_cast<int>(lesser<int64_t>(kStrip, job.problem.tokens - first));
 
@@ -29,8 +29,7 @@ class ConvolveKernel {
       rows[i] = find_row(job, where, first + i / per_token, i % per_token);
     }
     barrier();
-    for (int channel = block.thread; channel < options.dim(where.stream);
-         channel += block.threads) {
+    for (int channel = block.thread; channel < options.dim(where.qkv); channel += block.threads) {
       convolve_channel(job, where, channel, rows, count);
     }
   }
@@ -44,10 +43,10 @@ class ConvolveKernel {
   }
 
   // A skipped sequence's rows are empty, so nothing of it is read or written.
-  GDN_DEVICE static Plane find_row(const Job& job, StreamHead where, int64_t token, int row) {
+  GDN_DEVICE static Plane find_row(const Job& job, QkvHead where, int64_t token, int row) {
     const Problem& problem = job.problem;
     const int width = problem.options.conv_width;
-    const int channels = problem.options.dim(where.stream);
+    const int channels = problem.options.dim(where.qkv);
     const Entry entry = job.entry_at(token);
     if (entry.faults != 0) return {};
     const Sequence& sequence = entry.sequence;
@@ -55,19 +54,19 @@ class ConvolveKernel {
       return window_row(problem, sequence, where, token - sequence.start, width - 1 - row);
     }
     if (row == width) {
-      return token_plane(problem.conv[where.stream].output, sequence.index, token, 1, where.head,
+      return token_plane(problem.conv[where.qkv].output, sequence.index, token, 1, where.head,
                          channels);
     }
     if (!job.is_verify()) return {};
     return raw_row(job.new_journal(), problem.options, where, token);
   }
 
-  GDN_DEVICE static void convolve_channel(const Job& job, StreamHead where, int channel,
+  GDN_DEVICE static void convolve_channel(const Job& job, QkvHead where, int channel,
                                           const Plane* rows, int count) {
     const Options& options = job.problem.options;
-    const Conv& conv = job.problem.conv[where.stream];
+    const Conv& conv = job.problem.conv[where.qkv];
     const int width = options.conv_width;
-    const Plane weights = slot_plane(conv.weight, 0, where.head, options.dim(where.stream), width);
+    const Plane weights = slot_plane(conv.weight, 0, where.head, options.dim(where.qkv), width);
     const float bias = element(conv.bias, 0, 0, where.head, channel);
     GDN_NO_UNROLL
     for (int i = 0; i < count; ++i, rows += rows_per_token(options)) {

@@ -18,13 +18,13 @@ struct HistoryKernel {
     bool wanted = false;
     for (const Conv& conv : problem.conv) wanted = wanted || destination(conv);
     const int64_t slots = kSnapshots ? problem.snapshot_count : problem.sequences;
-    return {wanted ? slots * StreamHead::count(problem.options) : 0, kMaxThreads, sizeof(Rows)};
+    return {wanted ? slots * QkvHead::count(problem.options) : 0, kMaxThreads, sizeof(Rows)};
   }
 
   GDN_DEVICE static void run(const Job& job, const Block& block) {
     const Problem& problem = job.problem;
-    const int heads = StreamHead::count(problem.options);
-    const StreamHead where = StreamHead::at(problem.options, block.index % heads);
+    const int heads = QkvHead::count(problem.options);
+    const QkvHead where = QkvHead::at(problem.options, block.index % heads);
     const Task task = find_task(job, block.index / heads);
     if (task.entry.faults != 0 || task.slot < 0) return;
 
@@ -37,9 +37,9 @@ struct HistoryKernel {
     barrier();
 
     // In place, a tap comes from itself or from a newer one, so the oldest is written first.
-    const int channels = problem.options.dim(where.stream);
+    const int channels = problem.options.dim(where.qkv);
     const Plane history =
-        slot_plane(destination(problem.conv[where.stream]), task.slot, where.head, channels, taps);
+        slot_plane(destination(problem.conv[where.qkv]), task.slot, where.head, channels, taps);
     for (int channel = block.thread; channel < channels; channel += block.threads) {
       for (int tap = 0; tap < taps; ++tap) history.set(channel, tap, rows[tap].get(0, channel));
     }

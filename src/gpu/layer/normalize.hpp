@@ -1,4 +1,4 @@
-// o = RMSNorm(v) norm_weight activation(z). A team takes one head of one token.
+// o = RMSNorm(v) norm_weight activation(z). A subwarp takes one head of one token.
 #pragma once
 
 #include "gpu/inputs.hpp"
@@ -8,17 +8,17 @@ namespace gdn::gpu::GDN_PLATFORM {
 struct NormalizeKernel {
   static constexpr int kMaxThreads = 128;
   static constexpr int kMinBlocks = 4;
-  static constexpr int kTeams = kMaxThreads / kTeam;
+  static constexpr int kSubwarps = kMaxThreads / kSubwarp;
 
   static Grid grid(const Job& job) {
     const int64_t rows = job.problem.o ? job.problem.tokens * job.problem.options.value_heads : 0;
-    return {pieces<int64_t>(rows, kTeams), kMaxThreads};
+    return {pieces<int64_t>(rows, kSubwarps), kMaxThreads};
   }
 
   GDN_DEVICE static void run(const Job& job, const Block& block) {
     const Problem& problem = job.problem;
     const Options& options = problem.options;
-    const int64_t row = block.index * kTeams + block.thread / kTeam;
+    const int64_t row = block.index * kSubwarps + block.thread / kSubwarp;
     const int64_t token = row / options.value_heads;
     if (token >= problem.tokens) return;
     const Entry entry = job.entry_at(token);
@@ -35,7 +35,7 @@ struct NormalizeKernel {
       GDN_UNROLL
       for (int i = 0; i < 4; ++i) squares[0] = fma(x[i], x[i], squares[0]);
     });
-    const float mean_square = LaneGroup{kTeam, 1}.sum(squares)[0] / options.value_dim;
+    const float mean_square = LaneGroup{kSubwarp, 1}.sum(squares)[0] / options.value_dim;
     const float factor = inverse_sqrt(mean_square + static_cast<float>(options.norm_eps));
 
     const Plane weights = token_plane(problem.norm_weight, 0, 0, 1, head, options.value_dim);
@@ -55,7 +55,8 @@ struct NormalizeKernel {
   template <class Body>
   GDN_DEVICE static void for_each_quad(const Block& block, const Options& options, Body body) {
     GDN_NO_UNROLL
-    for (int first = block.thread % kTeam * 4; first < options.value_dim; first += kTeam * 4) {
+    for (int first = block.thread % kSubwarp * 4; first < options.value_dim;
+         first += kSubwarp * 4) {
       body(Position{0, first});
     }
   }

@@ -11,7 +11,7 @@ namespace gdn::gpu::cuda {
 // Unlike __syncthreads, this may be reached at different places by different warps.
 GDN_DEVICE void barrier() { asm volatile("barrier.sync 0;" ::: "memory"); }
 
-GDN_DEVICE void team_barrier() { __syncwarp(); }
+GDN_DEVICE void subwarp_barrier() { __syncwarp(); }
 
 GDN_DEVICE int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
 

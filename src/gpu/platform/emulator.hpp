@@ -18,15 +18,15 @@ namespace gdn::gpu::emulator {
 // different places in the source. The arguments let a test remove one barrier.
 void barrier(const char* file = __builtin_FILE(), int line = __builtin_LINE());
 
-// The same for a team.
-void team_barrier(const char* file = __builtin_FILE(), int line = __builtin_LINE());
+// The same for a subwarp.
+void subwarp_barrier(const char* file = __builtin_FILE(), int line = __builtin_LINE());
 
 // A value that the warp's lanes agree on. Saying so makes a branch on it one for the whole warp.
 int warp_uniform(int value);
 
 void shuffle_bytes(const void* own, void* partners, size_t bytes, int mask);
 
-// The values of lane `lane ^ mask`. The whole team has to call it.
+// The values of lane `lane ^ mask`. The whole subwarp has to call it.
 template <class T, int N>
 Array<T, N> shuffle_xor(Array<T, N> values, int mask) {
   Array<T, N> partners;

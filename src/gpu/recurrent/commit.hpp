@@ -38,8 +38,8 @@ struct CommitKernel {
       const KeySlice key = place.load_keys(row(journal.key(key_head, token), options.key_dim));
       const Quad u = place.load_values(row(journal.update(place.head, token), options.value_dim));
       float* decay = journal.decay(place.head, token);
-      patch.fade(options.per_channel_gate ? place.load_keys(row(decay, options.key_dim))
-                                          : repeated(*decay));
+      patch.decay(options.per_channel_gate ? place.load_keys(row(decay, options.key_dim))
+                                           : repeated(*decay));
       patch.write(key, u);
     }
     patch.store(options, place, problem.state_out, sequence.write_slot);

@@ -56,13 +56,13 @@ struct PatchPlace {
     first_block_value = rest % shape.blocks_per_head * shape.block_values;
 
     // Neighbouring lanes lie along the axis that is contiguous in memory.
-    const int team_groups = kTeam / shape.key_lanes;
-    const int lane = block.thread % kTeam;
+    const int subwarp_groups = kSubwarp / shape.key_lanes;
+    const int lane = block.thread % kSubwarp;
     const bool keys_contiguous = options.state_layout == GDN_STATE_LAYOUT_VK;
-    lanes = {shape.key_lanes, keys_contiguous ? 1 : team_groups};
-    key_lane = keys_contiguous ? lane % shape.key_lanes : lane / team_groups;
-    group = block.thread / kTeam * team_groups +
-            (keys_contiguous ? lane / shape.key_lanes : lane % team_groups);
+    lanes = {shape.key_lanes, keys_contiguous ? 1 : subwarp_groups};
+    key_lane = keys_contiguous ? lane % shape.key_lanes : lane / subwarp_groups;
+    group = block.thread / kSubwarp * subwarp_groups +
+            (keys_contiguous ? lane / shape.key_lanes : lane % subwarp_groups);
   }
 
   [[nodiscard]] GDN_DEVICE int key_step() const { return shape.key_lanes * kQuad; }
@@ -111,8 +111,8 @@ class Patch {
   }
 
   // S <- diag(decay) S
-  GDN_DEVICE void fade(const KeySlice& decay) {
-    for_each([&](float& s, int quad, int key, int) { s *= decay[quad][key]; });
+  GDN_DEVICE void decay(const KeySlice& factors) {
+    for_each([&](float& s, int quad, int key, int) { s *= factors[quad][key]; });
   }
 
   // S <- S + key update^T
@@ -120,7 +120,7 @@ class Patch {
     for_each([&](float& s, int quad, int key, int v) { s = fma(keys[quad][key], update[v], s); });
   }
 
-  // S^T key. The whole team has to call it.
+  // S^T key. The whole subwarp has to call it.
   GDN_DEVICE Quad read(const KeySlice& keys, LaneGroup lanes) {
     Quad sums = {};
     for_each(

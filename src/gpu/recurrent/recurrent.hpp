@@ -89,7 +89,7 @@ class RecurrentKernel {
 
   // S <- diag(decay) S;  u = beta (v - S^T k);  S <- S + k u^T
   GDN_DEVICE Quad step(int i) {
-    patch_.fade(staging_.decay(i));
+    patch_.decay(staging_.decay(i));
     const KeySlice key = staging_.key(i);
     const Quad recalled = patch_.read(key, place_.lanes);
     Quad u = staging_.values(i);

@@ -71,22 +71,22 @@ class Staging {
   template <class TokenAt>
   GDN_DEVICE void fill_queries_and_keys(int count, TokenAt token_at) const {
     const int key_head = options_.key_head_of(place_.head);
-    const int team_groups = kTeam / place_.shape.key_lanes;
-    const int in_team = place_.group % team_groups;
+    const int subwarp_groups = kSubwarp / place_.shape.key_lanes;
+    const int in_subwarp = place_.group % subwarp_groups;
     const int block_groups = place_.shape.block_values / kQuad;
     GDN_NO_UNROLL
-    for (int row = place_.group; row - in_team < 2 * count; row += block_groups) {
-      const Stream stream = row % 2 == 0 ? kQuery : kKey;
+    for (int row = place_.group; row - in_subwarp < 2 * count; row += block_groups) {
+      const Qkv qkv = row % 2 == 0 ? kQuery : kKey;
       const bool present = row < 2 * count;  // the others only take part in the shuffles
       const int64_t token = token_at(present ? row / 2 : 0);
-      KeySlice x = place_.load_keys(token_plane(problem_.input(stream), place_.sequence, token, 1,
-                                                key_head, options_.key_dim));
-      x = scaled(x, row_factor(options_, stream, x, place_.lanes));
+      KeySlice x = place_.load_keys(
+          token_plane(problem_.input(qkv), place_.sequence, token, 1, key_head, options_.key_dim));
+      x = scaled(x, row_factor(options_, qkv, x, place_.lanes));
       if (!present) continue;
-      float* staged = at(row / 2, stream == kQuery ? layout_.query : layout_.key);
+      float* staged = at(row / 2, qkv == kQuery ? layout_.query : layout_.key);
       GDN_UNROLL
       for (int i = 0; i < kKeyQuads; ++i) store_floats(staged + place_.first_key(i), x[i]);
-      if (stream == kKey && keeps_journal() && leads_group(options_, place_.head)) {
+      if (qkv == kKey && keeps_journal() && leads_group(options_, place_.head)) {
         float* key = job_.new_journal().key(key_head, token);
         place_.store_keys(dense_plane(key, 1, options_.key_dim), x);
       }
