@@ -15,6 +15,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
   native/array.cpp native/module.cpp native/operands.cpp)
 target_link_libraries(_native PRIVATE gdnkit::gdnkit)
+target_include_directories(_native PRIVATE ../src)  # for the tables of operands and operations
 target_compile_options(_native PRIVATE -Wall -Wextra -Wshadow)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # Another copy of the library in the process, such as an engine's, must not replace this one.

@@ -178,6 +178,15 @@ GDN_API gdn_status gdn_split_qkv(const gdn_plan* plan, const gdn_view* fused, in
 
 /* ---- Kernels ---- */
 
+/* gdn_run and the four functions after it. */
+typedef enum gdn_operation {
+  GDN_OPERATION_RUN = 0,
+  GDN_OPERATION_VERIFY = 1,
+  GDN_OPERATION_COMMIT = 2,
+  GDN_OPERATION_CONVOLVE = 3,
+  GDN_OPERATION_NORMALIZE = 4
+} gdn_operation;
+
 /* The strings live as long as the library. */
 typedef struct gdn_kernel_info {
   size_t struct_size;

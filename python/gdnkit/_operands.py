@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypedDict
 
+from gdnkit import _native
 from gdnkit._arrays import Array, ArrayT, indices
 
 
@@ -58,7 +59,11 @@ _HISTORY_OF = {
     "state_out": "history_out",
     "snapshots": "history_snapshots",
 }
-_INDICES = {name for name, kind in Operands.__annotations__.items() if kind == Indices | None}
+INDICES = {"slots"} | {name for name, (is_index, _) in _native.operands().items() if is_index}
+
+
+def used_by(operation: str) -> list[str]:
+    return [name for name, (_, users) in _native.operands().items() if operation in users]
 
 
 def add_operands(
@@ -70,7 +75,7 @@ def add_operands(
             raise TypeError(f"unexpected keyword argument {keyword!r}")
         if value is None:
             continue
-        if keyword in _INDICES and isinstance(value, list | tuple | range):
+        if keyword in INDICES and isinstance(value, list | tuple | range):
             value = indices(keyword, device, value)
         for name in _SHORTHANDS.get(keyword, (keyword,)):
             if name in fields:

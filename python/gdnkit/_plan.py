@@ -9,17 +9,14 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 
 from gdnkit import _native
 from gdnkit._arrays import ArrayT, empty, full, indices, shape_of
-from gdnkit._operands import Indices, Operands, Pool, add_operands
+from gdnkit._operands import Indices, Operands, Pool, add_operands, used_by
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Precision: TypeAlias = Literal["precise", "fast", "reproducible"]
 
-_COMMIT_FIELDS = (
-    *("journal", "state_in", "state_out", "history_in", "history_out"),
-    *("read_slots", "write_slots", "status_word"),
-)
+_COMMIT_FIELDS = ("journal", "status_word", *used_by("commit"))
 
 
 class Kernel(NamedTuple):

@@ -67,8 +67,8 @@ class Plan {
 
   // `launch` is None on the CPU. On a GPU it takes a workspace size, and returns the addresses of
   // the workspace, the stream and the status word.
-  template <auto Function>
-  void call(const nb::dict& arrays, int threads, nb::handle launch) const {
+  void call(const Operation& operation, const nb::dict& arrays, int threads,
+            nb::handle launch) const {
     const Operands operands(plan_, device_, arrays);
     gdnkit::Limits limits;
     limits.cover(operands.call());
@@ -88,7 +88,7 @@ class Plan {
 
     {
       const nb::gil_scoped_release unlocked;
-      gdnkit::check(Function(plan_.get(), &operands.call(), &context));
+      gdnkit::check(operation.function(plan_.get(), &operands.call(), &context));
     }
     operands.mark_outputs_written();
   }
@@ -112,10 +112,17 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-template <auto Function>
-void define_call(nb::class_<Plan>& plan, const char* name) {
-  plan.def(name, &Plan::call<Function>, nb::arg("arrays"), nb::arg("threads"),
-           nb::arg("launch").none());
+// For each name that a call takes: whether it holds indices, and the operations that use it.
+nb::dict describe_operands() {
+  nb::dict all;
+  for (const Operand& operand : kOperands) {
+    nb::list users;
+    for (const Operation& operation : kOperations) {
+      if (operation.is_in(operand.used_by)) users.append(operation.name);
+    }
+    all[operand.fused_name] = nb::make_tuple(operand.elements == Elements::kIndices, users);
+  }
+  return all;
 }
 
 void define(nb::module_& module) {
@@ -123,6 +130,7 @@ void define(nb::module_& module) {
   nb::set_leak_warnings(false);  // cached plans live until the process ends
 
   module.def("version", gdn_version);
+  module.def("operands", describe_operands);
   module.def("kernels", [] {
     nb::list all;
     for (const gdn_kernel_info& info : gdnkit::kernels()) all.append(kernel_fields(info));
@@ -139,11 +147,13 @@ void define(nb::module_& module) {
            nb::arg("kernel").none(), nb::arg("device_index"));
   plan.def("kernel_for", &Plan::kernel_for);
   plan.def("journal_size", &Plan::journal_size);
-  define_call<gdn_run>(plan, "run");
-  define_call<gdn_verify>(plan, "verify");
-  define_call<gdn_commit>(plan, "commit");
-  define_call<gdn_convolve>(plan, "convolve");
-  define_call<gdn_normalize>(plan, "normalize");
+  for (const Operation& operation : kOperations) {
+    const auto call = [&operation](const Plan& self, const nb::dict& arrays, int threads,
+                                   nb::handle launch) {
+      self.call(operation, arrays, threads, launch);
+    };
+    plan.def(operation.name, call, nb::arg("arrays"), nb::arg("threads"), nb::arg("launch").none());
+  }
 }
 
 }  // namespace

@@ -6,13 +6,14 @@
 #include <vector>
 
 #include "array.hpp"
+#include "core/operands.hpp"
 
 namespace gdn::python {
 
 // The dict must outlive this. Destroy it with the GIL held.
 class Operands {
  public:
-  // Keys are the fields of gdn_call; entries that are None are absent.
+  // Keys are fused names from the table of operands; entries that are None are absent.
   Operands(const gdnkit::Plan& plan, Device device, const nb::dict& arrays);
 
   [[nodiscard]] const gdn_call& call() const { return call_; }
@@ -26,6 +27,7 @@ class Operands {
 
  private:
   void set(const gdnkit::Plan& plan, std::string_view name, nb::handle value);
+  void set_fused(const gdnkit::Plan& plan, const Operand* first, nb::handle value);
   gdn_view view_of(std::string_view name, nb::handle value, bool written);
   void drop_batch_of_one();
 

@@ -4,14 +4,16 @@
 
 namespace gdn {
 
-bool Binder::bind(const char* name, const gdn_view& view, Shape shape, Use use, Tensor& tensor) {
-  const Elements elements = use == Use::kIndices ? Elements::kIndices : Elements::kNumbers;
+bool Binder::bind(const Operand& operand, const gdn_view& view) {
   int64_t span_bytes = 0;
-  if (!check_view(name, view, elements, span_bytes)) return false;
-  if (!map_axes(view, shape, tensor)) return refuse_shape(name, view, shape);
+  if (!check_view(operand.name, view, operand.elements, span_bytes)) return false;
+  const Shape shape(operand.dims, view.rank, problem_.options,
+                    {problem_.tokens, problem_.sequences, problem_.snapshot_count});
+  Tensor& tensor = operand.tensor(problem_);
+  if (!map_axes(view, shape, tensor)) return refuse_shape(operand.name, view, shape);
   tensor.data = span_bytes > 0 ? static_cast<std::byte*>(view.data) : nullptr;
   tensor.dtype = static_cast<gdn_dtype>(view.dtype);
-  footprints_.add_view(name, view, span_bytes, use == Use::kOutput);
+  footprints_.add_view(operand.name, view, span_bytes, operand.is_written());
   return true;
 }
 
@@ -27,9 +29,9 @@ bool Binder::map_tokens(const int64_t* extent, const int64_t* stride, Tensor& te
   return true;
 }
 
-bool Binder::map_axes(const gdn_view& view, Shape shape, Tensor& tensor) const {
+bool Binder::map_axes(const gdn_view& view, const Shape& shape, Tensor& tensor) const {
   const bool batched = token_axes_.batched && shape.begin()->kind == Axis::kTokens;
-  int spare_axes = view.rank - static_cast<int>(shape.size()) - (batched ? 1 : 0);
+  int spare_axes = view.rank - shape.size() - (batched ? 1 : 0);
   if (spare_axes != 0 && spare_axes != 1) return false;
 
   const int64_t* extent = view.shape;
@@ -66,7 +68,7 @@ bool Binder::map_axes(const gdn_view& view, Shape shape, Tensor& tensor) const {
   return spare_axes == 0;
 }
 
-bool Binder::refuse_shape(const char* name, const gdn_view& view, Shape shape) const {
+bool Binder::refuse_shape(const char* name, const gdn_view& view, const Shape& shape) const {
   Message message = Message::start();
   message << name << ": found shape " << shape_of(view) << ", expected [";
   for (const Axis& axis : shape) {
@@ -76,8 +78,7 @@ bool Binder::refuse_shape(const char* name, const gdn_view& view, Shape shape) c
     } else if (axis.kind == Axis::kSlots) {
       message << axis.letter;
     } else {
-      message << axis.letter << " = "
-              << (axis.kind == Axis::kTokens ? token_axes_.length : axis.extent);
+      message << axis.letter << " = " << axis.extent;
     }
   }
   message << "]";

@@ -13,7 +13,7 @@ struct BoundCall {
   Footprints footprints;  // they point into the gdn_call
 };
 
-[[nodiscard]] bool bind_call(const Options& options, Operation operation, const gdn_call& call,
-                             BoundCall& bound);
+[[nodiscard]] bool bind_call(const Options& options, const Operation& operation,
+                             const gdn_call& call, BoundCall& bound);
 
 }  // namespace gdn

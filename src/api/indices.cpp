@@ -9,7 +9,6 @@ namespace {
 
 bool check_cu_seqlens(const Problem& problem) {
   if (!problem.cu_seqlens) return true;
-  const bool drafts = problem.operation == Operation::kVerify || problem.parent_ids;
   int64_t start = problem.cu_seqlens.index(0);
   if (start != 0) return refuse("cu_seqlens[0]: found ", start, ", expected 0");
   for (int64_t n = 1; n <= problem.sequences; ++n) {
@@ -22,7 +21,7 @@ bool check_cu_seqlens(const Problem& problem) {
       return refuse("cu_seqlens[", n, "]: found ", end, ", expected ", start, " to ",
                     problem.tokens, ", rising from 0 to the number of tokens");
     }
-    if (drafts && end - start > GDN_MAX_DRAFTS) {
+    if (problem.has_drafts() && end - start > GDN_MAX_DRAFTS) {
       return refuse("cu_seqlens: found ", end - start, " tokens in sequence ", n - 1,
                     ", expected at most ", int{GDN_MAX_DRAFTS}, " in a verify or with parent_ids");
     }

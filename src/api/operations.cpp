@@ -44,8 +44,8 @@ bool check_workspace(const gdn_context& context, const gdn_limits& limits, uint6
 }
 
 bool has_work(const Problem& problem) {
-  return problem.sequences > 0 &&
-         (problem.operation != Operation::kNormalize || problem.tokens > 0);
+  const bool tokens_alone = problem.operation.sized_by == SizedBy::kValues;
+  return tokens_alone ? problem.tokens > 0 : problem.sequences > 0;
 }
 
 struct CpuJob {
@@ -73,10 +73,10 @@ gdn_status run_on_cpu(const gdn_plan& plan, const BoundCall& bound, const gdn_co
   const bool alone = context.share == GDN_ALL_SHARES || shares == 1;
   const WorkspaceLayout::Slice slice = layout.slice(context.workspace, first_share);
   if (!check_token_indices(problem) || !check_slots(problem, bound.slot_rules, slice.slot_uses) ||
-      (problem.operation == Operation::kCommit && !check_journal_index(problem, alone))) {
+      (problem.operation.reads_journal && !check_journal_index(problem, alone))) {
     return GDN_INVALID_ARGUMENT;
   }
-  if (problem.operation == Operation::kVerify && first_share == 0) write_journal_index(problem);
+  if (problem.operation.writes_journal && first_share == 0) write_journal_index(problem);
   if (!has_work(problem)) return GDN_OK;
   CpuJob job{plan,   problem,
              layout, context.workspace,
@@ -95,7 +95,7 @@ gdn_status launch_on_gpu(const gdn_plan& plan, const Problem& problem, const gdn
   return fail(GDN_DEVICE_ERROR, device_name(plan.backend->device), ": ", error);
 }
 
-gdn_status perform(Operation operation, const gdn_plan* plan, const gdn_call* call,
+gdn_status perform(gdn_operation operation, const gdn_plan* plan, const gdn_call* call,
                    const gdn_context* context) {
   if (!check_not_null("plan", plan)) return GDN_INVALID_ARGUMENT;
   gdn_call spare_call;
@@ -106,7 +106,7 @@ gdn_status perform(Operation operation, const gdn_plan* plan, const gdn_call* ca
   if (context == nullptr) return GDN_INVALID_ARGUMENT;
 
   BoundCall bound;
-  if (!bind_call(plan->options, operation, *call, bound) ||
+  if (!bind_call(plan->options, kOperations[operation], *call, bound) ||
       !(plan->on_cpu() ? check_threads(*context) : check_gpu_context(*context, bound.footprints))) {
     return GDN_INVALID_ARGUMENT;
   }
@@ -125,21 +125,21 @@ gdn_status perform(Operation operation, const gdn_plan* plan, const gdn_call* ca
 }  // namespace gdn
 
 gdn_status gdn_run(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
-  return gdn::perform(gdn::Operation::kRun, plan, call, context);
+  return gdn::perform(GDN_OPERATION_RUN, plan, call, context);
 }
 
 gdn_status gdn_verify(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
-  return gdn::perform(gdn::Operation::kVerify, plan, call, context);
+  return gdn::perform(GDN_OPERATION_VERIFY, plan, call, context);
 }
 
 gdn_status gdn_commit(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
-  return gdn::perform(gdn::Operation::kCommit, plan, call, context);
+  return gdn::perform(GDN_OPERATION_COMMIT, plan, call, context);
 }
 
 gdn_status gdn_convolve(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
-  return gdn::perform(gdn::Operation::kConvolve, plan, call, context);
+  return gdn::perform(GDN_OPERATION_CONVOLVE, plan, call, context);
 }
 
 gdn_status gdn_normalize(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
-  return gdn::perform(gdn::Operation::kNormalize, plan, call, context);
+  return gdn::perform(GDN_OPERATION_NORMALIZE, plan, call, context);
 }

@@ -21,8 +21,7 @@ class Footprints {
 
  private:
   // Every view of a call, its journal, the workspace and the status word.
-  static constexpr size_t kViewBytes = sizeof(gdn_view);
-  static constexpr size_t kCapacity = sizeof(gdn_call) / kViewBytes + 3;
+  static constexpr size_t kCapacity = std::size(kOperands) + 3;
 
   Region regions_[kCapacity];
   int count_ = 0;

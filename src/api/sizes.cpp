@@ -28,14 +28,10 @@ bool read_count(const char* name, const gdn_view& view, int extra, int64_t& coun
 }
 
 bool refuse_rank(const char* name, const gdn_view& view, const char* expected) {
-  if (!is_present(view)) return refuse(name, ": found no view, expected ", expected);
   return refuse(name, ": found rank ", view.rank, ", expected ", expected);
 }
 
 bool read_commit_sizes(const gdn_call& call, CallSizes& sizes) {
-  if (!is_present(call.last_accepted)) {
-    return refuse_rank("last_accepted", call.last_accepted, "[N]");
-  }
   return read_count("last_accepted", call.last_accepted, 0, sizes.sequences);
 }
 
@@ -94,10 +90,16 @@ bool cover(gdn_limits& limits, const gdn_call& call) {
 
 }  // namespace
 
-bool read_sizes(const gdn_call& call, Operation operation, int value_heads, CallSizes& sizes) {
-  if (operation == Operation::kCommit) return read_commit_sizes(call, sizes);
-  if (operation == Operation::kNormalize) return read_norm_sizes(call.v, value_heads, sizes);
-  return read_sequence_sizes(call, sizes);
+bool read_sizes(const gdn_call& call, SizedBy sized_by, int value_heads, CallSizes& sizes) {
+  switch (sized_by) {
+    case SizedBy::kQueries:
+      return read_sequence_sizes(call, sizes);
+    case SizedBy::kValues:
+      return read_norm_sizes(call.v, value_heads, sizes);
+    case SizedBy::kLastAccepted:
+      return read_commit_sizes(call, sizes);
+  }
+  return false;
 }
 
 }  // namespace gdn

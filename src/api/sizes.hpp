@@ -16,7 +16,7 @@ struct CallSizes {
   int64_t snapshots = 0;
 };
 
-[[nodiscard]] bool read_sizes(const gdn_call& call, Operation operation, int value_heads,
+[[nodiscard]] bool read_sizes(const gdn_call& call, SizedBy sized_by, int value_heads,
                               CallSizes& sizes);
 
 }  // namespace gdn

@@ -3,14 +3,12 @@
 
 #include <span>
 
-#include "core/tensor.hpp"
+#include "core/operands.hpp"
 
 namespace gdn {
 
 // Beyond any address space, and small enough that sums of a few such spans cannot overflow.
 constexpr int64_t kMaxSpanBytes = int64_t{1} << 57;
-
-enum class Elements { kNumbers, kIndices };
 
 inline bool is_present(const gdn_view& view) { return view.rank != 0; }
 

@@ -1,12 +1,11 @@
 // One checked call: all that a kernel is told. It is plain data, so a GPU launch can copy it.
 #pragma once
 
+#include "core/operations.hpp"
 #include "core/options.hpp"
 #include "core/tensor.hpp"
 
 namespace gdn {
-
-enum class Operation : int { kRun, kVerify, kCommit, kConvolve, kNormalize };
 
 struct Conv {
   Tensor weight, bias, history_in, history_out, snapshots, output;
@@ -25,7 +24,7 @@ struct Sequence {
 // those on a GPU are for its kernels to check.
 struct Problem {
   Options options;
-  Operation operation = Operation::kRun;
+  Operation operation = {};
   int64_t tokens = 0;  // in a commit 0: the journal knows
   int64_t sequences = 0;
   int64_t snapshot_count = 0;
@@ -43,6 +42,11 @@ struct Problem {
   [[nodiscard]] GDN_HOST_DEVICE const Tensor& input(Qkv qkv) const {
     if (qkv == kQuery) return q;
     return qkv == kKey ? k : v;
+  }
+
+  // Whether its sequences are held to GDN_MAX_DRAFTS tokens.
+  [[nodiscard]] GDN_HOST_DEVICE bool has_drafts() const {
+    return operation.writes_journal || parent_ids;
   }
 
   [[nodiscard]] GDN_HOST_DEVICE Sequence sequence(int64_t n) const {

@@ -83,8 +83,8 @@ struct Job {
     return schedule.first_snapshot != nullptr ? schedule.first_snapshot[token] : -1;
   }
 
-  [[nodiscard]] GDN_HOST_DEVICE bool is_verify() const {
-    return problem.operation == Operation::kVerify;
+  [[nodiscard]] GDN_HOST_DEVICE bool writes_journal() const {
+    return problem.operation.writes_journal;
   }
 
   // The journal that a verify is writing.

@@ -57,21 +57,19 @@ class Launcher {
         job_{problem, dispatch, workspace_.schedule, workspace_.store, launch.status_word} {}
 
   void launch_all() {
-    if (problem_.operation != Operation::kRun && problem_.operation != Operation::kVerify) {
-      job_.dispatch = {Dispatch::kNever};
-    }
+    if (!problem_.operation.runs_recurrence) job_.dispatch = {Dispatch::kNever};
     check();
-    switch (problem_.operation) {
-      case Operation::kNormalize:
+    switch (problem_.operation.id) {
+      case GDN_OPERATION_NORMALIZE:
         return run<NormalizeKernel>();
-      case Operation::kCommit:
+      case GDN_OPERATION_COMMIT:
         if (problem_.state_out) run<CommitKernel>();
         return write_histories();
-      case Operation::kConvolve:
+      case GDN_OPERATION_CONVOLVE:
         run<ConvolveKernel>();
         return write_histories();
-      case Operation::kRun:
-      case Operation::kVerify:
+      case GDN_OPERATION_RUN:
+      case GDN_OPERATION_VERIFY:
         return layer();
     }
   }

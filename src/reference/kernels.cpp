@@ -24,12 +24,12 @@ void normalize(const Problem& problem, const Share& share) {
 }
 
 // The value heads of a group read one q and k history, so a single share takes them all.
-void run_group(const Tokens& tokens, int key_head, std::byte* scratch) {
+void run_group(const Tokens& tokens, int key_head, bool with_states, std::byte* scratch) {
   const Problem& problem = tokens.problem();
   const Options& options = problem.options;
   for (int member = 0; member < options.group_size(); ++member) {
     const int head = options.value_head_of(key_head, member);
-    if (problem.operation != Operation::kConvolve) run_recurrence(tokens, head, scratch);
+    if (with_states) run_recurrence(tokens, head, scratch);
     if (options.conv_width > 0) tokens.finish_convolution(kValue, head);
   }
   if (options.conv_width > 0) {
@@ -38,13 +38,25 @@ void run_group(const Tokens& tokens, int key_head, std::byte* scratch) {
   }
 }
 
-// Not inlined, so that no arithmetic moves across the changes of floating-point mode.
-[[gnu::noinline]] void compute(const Problem& problem, const Share& share) {
-  if (problem.operation == Operation::kNormalize) return normalize(problem, share);
+void run_groups(const Problem& problem, const Share& share, bool with_states) {
   const int key_heads = problem.options.key_heads;
   for (int64_t group = share.index; group < problem.sequences * key_heads; group += share.count) {
     run_group(Tokens(problem, share, group / key_heads), static_cast<int>(group % key_heads),
-              share.scratch);
+              with_states, share.scratch);
+  }
+}
+
+// Not inlined, so that no arithmetic moves across the changes of floating-point mode.
+[[gnu::noinline]] void compute(const Problem& problem, const Share& share) {
+  switch (problem.operation.id) {
+    case GDN_OPERATION_RUN:
+    case GDN_OPERATION_VERIFY:
+    case GDN_OPERATION_COMMIT:
+      return run_groups(problem, share, true);
+    case GDN_OPERATION_CONVOLVE:
+      return run_groups(problem, share, false);
+    case GDN_OPERATION_NORMALIZE:
+      return normalize(problem, share);
   }
 }
 

@@ -34,7 +34,7 @@ class Recurrence {
   // `state` is [K][V], with room for the copies of a tree behind it.
   void run(double* state) {
     load_state(state);
-    if (problem_.operation == Operation::kCommit) {
+    if (problem_.operation.reads_journal) {
       replay(tokens_.last(), state);
       store_state(state, problem_.state_out, sequence_.write_slot);
     } else if (sequence_.length == 0) {
@@ -75,7 +75,7 @@ class Recurrence {
       multiply_transposed(state, q, read);
       store_output(problem_, place, read.data());
     }
-    if (problem_.operation == Operation::kVerify) record_update(place.token);
+    if (problem_.operation.writes_journal) record_update(place.token);
     for (const int64_t m : tokens_.snapshots_after(token)) {
       store_state(state, problem_.snapshots, problem_.snapshot_slot(m));
     }

@@ -10,7 +10,7 @@ namespace gdn::reference {
 Tokens::Tokens(const Problem& problem, const Share& share, int64_t sequence)
     : problem_(problem),
       snapshot_order_(share.snapshot_order),
-      commit_(problem.operation == Operation::kCommit),
+      commit_(problem.operation.reads_journal),
       journal_(commit_
                    ? Journal::open(problem.journal, problem.options)
                    : Journal(problem.journal, problem.options, problem.sequences, problem.tokens)),
@@ -96,11 +96,11 @@ void Tokens::finish_convolution(Qkv qkv, int head) const {
   const int dim = problem_.options.dim(qkv);
   for (int64_t token = 0; token < sequence_.length; ++token) {
     const int64_t position = sequence_.start + token;
-    if (problem_.operation == Operation::kConvolve) {
+    if (conv.output) {
       double values[GDN_MAX_HEAD_DIM];
       load(qkv, head, token, values);
       Head(conv.output, position, head, sequence_.index).set_channels(values, dim);
-    } else if (problem_.operation == Operation::kVerify) {
+    } else if (problem_.operation.writes_journal) {
       float* record = journal_.raw(qkv, head, position);
       for (int channel = 0; channel < dim; ++channel) {
         record[channel] = static_cast<float>(raw(qkv, head, token, channel));

@@ -12,12 +12,14 @@ add_library(gdnkit_harness STATIC
   generator.cpp
   metric.cpp
   models.cpp
+  operands.cpp
   runner.cpp
   safetensors.cpp
   spelling.cpp
   tensor.cpp
   validate.cpp)
-target_include_directories(gdnkit_harness PUBLIC ..)
+# From the library's sources it takes only the table of operands.
+target_include_directories(gdnkit_harness PUBLIC .. PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(gdnkit_harness
   PUBLIC gdnkit_with_emulator PRIVATE nlohmann_json::nlohmann_json)
 # Nothing here is timed, and -O3 doubles the time to compile it.

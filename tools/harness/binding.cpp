@@ -2,27 +2,10 @@
 
 #include <algorithm>
 
+#include "harness/operands.hpp"
+
 namespace harness {
 namespace {
-
-// The inputs that a call takes just as a case holds them.
-const std::map<std::string, gdn_view gdn_call::*>& plain_inputs() {
-  static const std::map<std::string, gdn_view gdn_call::*> kFields = {
-      {"q", &gdn_call::q},
-      {"k", &gdn_call::k},
-      {"v", &gdn_call::v},
-      {"g", &gdn_call::g},
-      {"beta", &gdn_call::beta},
-      {"A_log", &gdn_call::A_log},
-      {"dt_bias", &gdn_call::dt_bias},
-      {"cu_seqlens", &gdn_call::cu_seqlens},
-      {"parent_ids", &gdn_call::parent_ids},
-      {"snapshot_at", &gdn_call::snapshot_at},
-      {"last_accepted", &gdn_call::last_accepted},
-      {"z", &gdn_call::z},
-      {"norm_weight", &gdn_call::norm_weight}};
-  return kFields;
-}
 
 Shape joined(Shape front, const Shape& back) {
   front.insert(front.end(), back.begin(), back.end());
@@ -76,10 +59,10 @@ Binding::Binding(const Case& c, const gdnkit::Plan& plan, Device& device,
                               : std::vector<std::string>{"q", "k", "v"});
     if (c.has("g")) bind_projection(c, {"beta", "g"});
   }
-  for (const auto& [name, field] : plain_inputs()) {
+  for (const auto& [name, tensor] : c.inputs) {
     const bool implied = name == "cu_seqlens" && placement_.batched;
-    if (c.has(name) && inputs_.count(name) == 0 && !implied)
-      call_.*field = bind_input(name, c[name]);
+    gdn_view* view = plain_view(call_, name);
+    if (view != nullptr && inputs_.count(name) == 0 && !implied) *view = bind_input(name, tensor);
   }
   call_.o = bind_output("o", c["v"].shape());
   bind_slots(c);
@@ -181,7 +164,7 @@ void Binding::bind_projection(const Case& c, const std::vector<std::string>& nam
     Shape extents(c[name].shape().begin() + 1, c[name].shape().end());
     extents[0] /= groups;
     if (interleaved && (name == "q" || name == "k")) extents.erase(extents.begin());
-    call_.*plain_inputs().at(name) =
+    *plain_view(call_, name) =
         bind_input(name, c[name], {rows.buffer, rows.layout.part(first, extents)});
     first += element_count(extents);
   }
@@ -264,20 +247,14 @@ Binding::Carried Binding::bind_carried(const Case& c, const std::string& kind,
 }
 
 void Binding::bind_convolution(const Case& c, const gdnkit::Plan& plan) {
-  const auto split = [&](const gdn_view& fused, int axis, gdn_view gdn_conv::*field) {
-    if (fused.rank == 0) return;
-    const auto parts = plan.split_qkv(fused, axis);
-    call_.q_conv.*field = parts[0];
-    call_.k_conv.*field = parts[1];
-    call_.v_conv.*field = parts[2];
-  };
-  split(bind_input("conv_weight", c["conv_weight"]), 0, &gdn_conv::weight);
-  if (c.has("conv_bias")) split(bind_input("conv_bias", c["conv_bias"]), 0, &gdn_conv::bias);
+  for (const char* name : {"conv_weight", "conv_bias"}) {
+    if (c.has(name)) set_fused(call_, plan, name, bind_input(name, c[name]));
+  }
   if (sizes_.conv_width == 1) return;
   const Carried histories = bind_carried(c, "history", "history_snapshots");
-  split(histories.in, 1, &gdn_conv::history_in);
-  split(histories.out, 1, &gdn_conv::history_out);
-  split(histories.snapshots, 1, &gdn_conv::snapshots);
+  set_fused(call_, plan, "initial_history", histories.in);
+  set_fused(call_, plan, "final_history", histories.out);
+  set_fused(call_, plan, "history_snapshots", histories.snapshots);
 }
 
 void Binding::upload(const std::string& input, const Tensor& values) {

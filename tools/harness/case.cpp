@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/operands.hpp"
 #include "harness/spelling.hpp"
 
 namespace harness {
@@ -18,33 +19,12 @@ void apply(gdnkit::Config& config, const std::string& name, const std::string& v
 
 }  // namespace
 
-const std::vector<std::string>& input_names() {
-  static const std::vector<std::string> kNames = {"q",           "k",           "v",
-                                                  "g",           "beta",        "A_log",
-                                                  "dt_bias",     "cu_seqlens",  "initial_state",
-                                                  "parent_ids",  "snapshot_at", "last_accepted",
-                                                  "conv_weight", "conv_bias",   "initial_history",
-                                                  "z",           "norm_weight"};
-  return kNames;
-}
-
-const std::vector<std::string>& output_names() {
-  static const std::vector<std::string> kNames = {"o", "final_state", "snapshots", "final_history",
-                                                  "history_snapshots"};
-  return kNames;
-}
-
 const std::vector<std::string>& option_names() {
   static const std::vector<std::string> kNames = {
       "scale",           "head_map",  "state_layout", "qk_l2norm",  "l2norm_eps",      "gate",
       "gate_bound",      "beta_form", "precision",    "conv_width", "conv_activation", "gated_norm",
       "norm_activation", "norm_eps"};
   return kNames;
-}
-
-bool is_per_token(const std::string& tensor) {
-  static const char* const kNames[] = {"q", "k", "v", "g", "beta", "z", "parent_ids", "o"};
-  return std::count(std::begin(kNames), std::end(kNames), tensor) != 0;
 }
 
 const Tensor& Case::operator[](const std::string& input) const {
@@ -116,17 +96,13 @@ gdnkit::Config Case::config() const {
 }
 
 std::map<std::string, Shape> Case::output_shapes() const {
-  const Sizes s = sizes();
-  const bool vk = config().state_layout == GDN_STATE_LAYOUT_VK;
+  const bool has_history = sizes().conv_width > 1;
   std::map<std::string, Shape> shapes;
-  shapes["o"] = {s.tokens, s.value_heads, s.value_dim};
-  const auto add = [&](const char* state, const char* history, int64_t rows) {
-    shapes[state] = {rows, s.value_heads, vk ? s.value_dim : s.key_dim,
-                     vk ? s.key_dim : s.value_dim};
-    if (s.conv_width > 1) shapes[history] = {rows, s.channels(), s.conv_width - 1};
-  };
-  add("final_state", "final_history", s.sequences);
-  if (has("snapshot_at")) add("snapshots", "history_snapshots", s.snapshots);
+  for (const std::string& name : output_names()) {
+    if (name.ends_with("snapshots") && !has("snapshot_at")) continue;
+    if (name.find("history") != std::string::npos && !has_history) continue;
+    shapes[name] = allowed_shapes(*this, name)[0].extents;
+  }
   return shapes;
 }
 

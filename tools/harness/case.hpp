@@ -64,10 +64,6 @@ struct Case {
   [[nodiscard]] std::map<std::string, Shape> output_shapes() const;
 };
 
-bool is_per_token(const std::string& tensor);  // its first axis is T
-
-const std::vector<std::string>& input_names();
-const std::vector<std::string>& output_names();
 const std::vector<std::string>& option_names();
 
 }  // namespace harness

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "harness/files.hpp"
+#include "harness/operands.hpp"
 #include "harness/spelling.hpp"
 
 namespace harness {

@@ -4,6 +4,7 @@
 
 #include "harness/case.hpp"
 #include "harness/device.hpp"
+#include "harness/operands.hpp"
 #include "harness/placement.hpp"
 
 namespace harness {

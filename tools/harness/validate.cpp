@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "harness/case.hpp"
+#include "harness/operands.hpp"
 #include "harness/spelling.hpp"
 
 namespace harness {
@@ -18,8 +19,7 @@ std::string str(int64_t number) { return std::to_string(number); }
 }
 
 void check_type(const std::string& name, const Tensor& tensor) {
-  const bool indices = name == "cu_seqlens" || name == "parent_ids" || name == "snapshot_at" ||
-                       name == "last_accepted";
+  const bool indices = holds_indices(name);
   if (indices == is_index(tensor.dtype())) return;
   throw BadInput(name + " has type " + dtype_name(tensor.dtype()) + ", expected " +
                  (indices ? "i32 or i64" : "f64, f32, bf16 or f16"));
@@ -59,41 +59,21 @@ void check_sizes(const Case& c) {
   }
 }
 
-void check_shape(const Case& c, const std::string& name, const std::string& letters,
-                 const std::vector<Shape>& allowed) {
-  if (!c.has(name) || std::count(allowed.begin(), allowed.end(), c[name].shape()) != 0) return;
-  std::string expected = letters + " = " + to_string(allowed[0]);
-  if (allowed.size() > 1) expected += " or " + to_string(allowed[1]);
-  refuse_shape(name, c[name], expected);
-}
-
 void check_shapes(const Case& c) {
-  const Sizes s = c.sizes();
-  const int64_t t = s.tokens;
-  const int64_t hv = s.value_heads;
-  const gdnkit::Config config = c.config();
-  check_shape(c, "k", "that of q, [T, Hk, K]", {c["q"].shape()});
-  check_shape(c, "v", "as many tokens as q, [T, Hv, V]", {{t, hv, s.value_dim}});
-  check_shape(c, "g", "[T, Hv] or [T, Hv, K]", {{t, hv}, {t, hv, s.key_dim}});
-  check_shape(c, "beta", "[T, Hv]", {{t, hv}});
-  check_shape(c, "A_log", "[Hv]", {{hv}});
-  if (config.per_channel_gate != 0) {
-    check_shape(c, "dt_bias", "[Hv] or [Hv, K]", {{hv}, {hv, s.key_dim}});
-  } else {
-    check_shape(c, "dt_bias", "[Hv]", {{hv}});
+  for (const std::string& name : input_names()) {
+    if (!c.has(name)) continue;
+    std::string expected;
+    bool fits = false;
+    for (const auto& [extents, letters] : allowed_shapes(c, name)) {
+      fits = fits || c[name].shape() == extents;
+      expected += (expected.empty() ? "" : " or ") + letters + " = " + to_string(extents);
+    }
+    if (name == "initial_state") {
+      const bool vk = c.config().state_layout == GDN_STATE_LAYOUT_VK;
+      expected += vk ? " with state_layout=vk" : " with state_layout=kv";
+    }
+    if (!fits) refuse_shape(name, c[name], expected);
   }
-  check_shape(c, "initial_state",
-              config.state_layout == GDN_STATE_LAYOUT_VK ? "with state_layout=vk [N, Hv, V, K]"
-                                                         : "with state_layout=kv [N, Hv, K, V]",
-              {c.output_shapes()["final_state"]});
-  check_shape(c, "parent_ids", "[T]", {{t}});
-  check_shape(c, "last_accepted", "[N]", {{s.sequences}});
-  check_shape(c, "conv_weight", "[2 Hk K + Hv V, W]", {{s.channels(), s.conv_width}});
-  check_shape(c, "conv_bias", "[2 Hk K + Hv V]", {{s.channels()}});
-  check_shape(c, "initial_history", "[N, 2 Hk K + Hv V, W - 1]",
-              {{s.sequences, s.channels(), s.conv_width - 1}});
-  check_shape(c, "z", "that of v, [T, Hv, V]", {c["v"].shape()});
-  check_shape(c, "norm_weight", "[V] or [Hv, V]", {{s.value_dim}, {hv, s.value_dim}});
 }
 
 // A tensor that would be ignored is as likely a mistake as one that is missing.

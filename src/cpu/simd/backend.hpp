@@ -33,7 +33,7 @@ inline void run_recurrence(const Job& job, Dispatch dispatch) {
     for (int member = 0; member < job.task.members; ++member) run_recurrent_tree(job, member);
   }
   if (problem.options.conv_width == 0) return;
-  if (problem.operation == Operation::kVerify) record_raw_inputs(job);
+  if (problem.operation.writes_journal) record_raw_inputs(job);
   if (!job.io.convolves_in_passing()) save_histories(job);
 }
 
@@ -68,15 +68,15 @@ inline void run_job(const Job& job, Dispatch dispatch) {
   Tile& tile = job.buffers().tile;
   tile.key_dim = padded(job.problem.options.key_dim);
   tile.columns = padded(job.task.columns);
-  switch (job.problem.operation) {
-    case Operation::kRun:
-    case Operation::kVerify:
+  switch (job.problem.operation.id) {
+    case GDN_OPERATION_RUN:
+    case GDN_OPERATION_VERIFY:
       return run_recurrence(job, dispatch);
-    case Operation::kCommit:
+    case GDN_OPERATION_COMMIT:
       return commit(job);
-    case Operation::kConvolve:
+    case GDN_OPERATION_CONVOLVE:
       return convolve_alone(job);
-    case Operation::kNormalize:
+    case GDN_OPERATION_NORMALIZE:
       return normalize_alone(job);
   }
 }

@@ -16,8 +16,7 @@ class TaskIo {
         scratch_(scratch),
         buffers_(scratch.buffers()),
         tile_(buffers_.tile),
-        convolves_in_passing_(task.sequence.length == 1 &&
-                              problem.operation != Operation::kConvolve &&
+        convolves_in_passing_(task.sequence.length == 1 && problem.operation.runs_recurrence &&
                               has_usual_convolution(problem)) {}
 
   // Whether loading a token also saves the convolution's history.
@@ -90,7 +89,7 @@ class TaskIo {
   }
 
   void store_outputs(int member, int64_t first) const {
-    if (problem_.operation == Operation::kVerify) write_journal(member, first);
+    if (problem_.operation.writes_journal) write_journal(member, first);
     if (!problem_.o || tile_.output.data != tile_.output_copy[0]) return;
     const Channels columns = channels(kValue, member);
     if (options_.gated_norm) {

@@ -56,9 +56,7 @@ class CheckKernel {
     if (faults != 0) atomic_or(&schedule_.entries[n].faults, faults);
   }
 
-  [[nodiscard]] GDN_DEVICE bool is_commit() const {
-    return problem_.operation == Operation::kCommit;
-  }
+  [[nodiscard]] GDN_DEVICE bool reads_journal() const { return problem_.operation.reads_journal; }
 
   GDN_DEVICE void clear_tables() const {
     if (block_.thread == 0) *schedule_.totals = {0, 0, 0};
@@ -77,7 +75,7 @@ class CheckKernel {
 
   GDN_DEVICE void list_sequences() const {
     share(problem_.sequences, [&](int64_t n) {
-      if (is_commit()) {
+      if (reads_journal()) {
         schedule_.entries[n] = read_journal_sequence(problem_, n);
       } else if (has_valid_bounds(n)) {
         schedule_.entries[n] = {problem_.sequence(n), 0};
@@ -102,7 +100,7 @@ class CheckKernel {
   }
 
   [[nodiscard]] GDN_DEVICE int draft_faults(const Sequence& sequence) const {
-    if (!problem_.parent_ids && !job_.is_verify()) return 0;
+    if (!problem_.has_drafts()) return 0;
     if (sequence.length > GDN_MAX_DRAFTS) return GDN_FAULT_CU_SEQLENS;
     int faults = 0;
     for (int64_t token = 0; token < sequence.length; ++token) {
@@ -116,7 +114,7 @@ class CheckKernel {
     share(problem_.sequences, [&](int64_t n) {
       const Sequence sequence = schedule_.entries[n].sequence;
       int faults = slots_.count(sequence) | draft_faults(sequence);
-      if (is_commit() && (faults | schedule_.entries[n].faults) == 0 &&
+      if (reads_journal() && (faults | schedule_.entries[n].faults) == 0 &&
           is_stale(problem_, sequence)) {
         faults = GDN_FAULT_JOURNAL;
       }
@@ -163,11 +161,11 @@ class CheckKernel {
   }
 
   GDN_DEVICE void assign_work() const {
-    if (job_.is_verify() && block_.thread == 0) write_journal_header(job_);
+    if (job_.writes_journal() && block_.thread == 0) write_journal_header(job_);
     share(problem_.sequences, [&](int64_t n) {
       const Entry entry = schedule_.entries[n];
       report(entry.faults);
-      if (job_.is_verify()) write_journal_sequence(job_, entry);
+      if (job_.writes_journal()) write_journal_sequence(job_, entry);
       if (entry.faults == 0 && job_.takes_chunks(entry.sequence.length)) {
         assign_chunks(entry.sequence);
       }

@@ -64,7 +64,7 @@ class HeadRecordWriter {
       beta = beta_of(job.problem, chunk_.tokens.index, token, head_);
       if (!format_.per_channel) {
         decay = decay_of(job.problem, chunk_.tokens.index, token, head_, 0);
-        if (job.is_verify()) *job.new_journal().decay(head_, token) = decay;
+        if (job.writes_journal()) *job.new_journal().decay(head_, token) = decay;
       }
     }
     own_.decay[t_] = decay;

@@ -74,7 +74,7 @@ class PrepareChannelsKernel {
     query_ = scaled(query_, chunk_.norm_of(kQuery, query_));
     key_ = scaled(key_, chunk_.norm_of(kKey, key_));
     put(scratch_.keys, key_);
-    if (chunk_.job.is_verify() && leads_group(problem_.options, chunk_.owner)) {
+    if (chunk_.job.writes_journal() && leads_group(problem_.options, chunk_.owner)) {
       chunk_.journal_keys(key_head, key_);
     }
     chunk_.trace_tokens(scratch_.common);
@@ -90,7 +90,7 @@ class PrepareChannelsKernel {
     if (channel >= key_dim) return;
     const Gate gate(problem_, chunk_.owner, channel);
     float* journal = nullptr;
-    if (chunk_.job.is_verify()) {
+    if (chunk_.job.writes_journal()) {
       journal = chunk_.job.new_journal().decay(chunk_.owner, chunk_.tokens.start) + channel;
     }
     GDN_NO_UNROLL

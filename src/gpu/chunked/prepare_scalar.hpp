@@ -52,7 +52,7 @@ class PrepareScalarKernel {
     chunk.trace_tokens(scratch(chunk));
     pack_row(chunk, kQuery, query);
     const float key_norm = pack_row(chunk, kKey, key);
-    if (chunk.job.is_verify()) chunk.journal_keys(chunk.owner, scaled(key, key_norm));
+    if (chunk.job.writes_journal()) chunk.journal_keys(chunk.owner, scaled(key, key_norm));
   }
 
   GDN_DEVICE static float pack_row(const ChunkView& chunk, Qkv qkv, const RowSlice& row) {

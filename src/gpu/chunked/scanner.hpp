@@ -46,7 +46,7 @@ class Scanner {
     read_state(recalled, outputs);
     Tokens updates = {};
     add_triangle(updates, residuals(recalled), format().ut_transform(head_record()));
-    if (job_.is_verify()) journal(chunk, updates);
+    if (job_.writes_journal()) journal(chunk, updates);
     const uint32_t snapshots = warp_uniform(factors().snapshot_tokens);
     const int last = warp_uniform(block_.length(chunk) - 1);
     take_inner_snapshots(snapshots & ~(1U << last), updates);

@@ -57,7 +57,7 @@ class ConvolveKernel {
       return token_plane(problem.conv[where.qkv].output, sequence.index, token, 1, where.head,
                          channels);
     }
-    if (!job.is_verify()) return {};
+    if (!job.writes_journal()) return {};
     return raw_row(job.new_journal(), problem.options, where, token);
   }
 

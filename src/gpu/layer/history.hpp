@@ -65,7 +65,7 @@ struct HistoryKernel {
       return {entry, token - entry.sequence.start, problem.snapshot_slot(index)};
     } else {
       const Entry entry = job.entry(index);
-      const bool commits = problem.operation == Operation::kCommit;
+      const bool commits = problem.operation.reads_journal;
       return {entry, commits ? problem.last_accepted.index(index) : entry.sequence.length - 1,
               entry.sequence.write_slot};
     }

@@ -36,7 +36,7 @@ GDN_DEVICE Plane window_row(const Problem& problem, const Sequence& sequence, Qk
                             int64_t token, int back) {
   const Options& options = problem.options;
   const int channels = options.dim(where.qkv);
-  if (problem.operation == Operation::kCommit) {
+  if (problem.operation.reads_journal) {
     const Journal journal = Journal::open(problem.journal, options);
     for (; back > 0 && token >= 0; --back) token = journal.parent(sequence.start + token);
     if (token >= 0) {

@@ -104,7 +104,7 @@ class RecurrentKernel {
     const int values = options_.value_dim;
     place_.store_values(token_plane(problem_.o, sequence_.index, token, 1, place_.head, values),
                         patch_.read(staging_.query(i), place_.lanes));
-    if (job_.is_verify()) {
+    if (job_.writes_journal()) {
       place_.store_values(dense_plane(job_.new_journal().update(place_.head, token), 1, values), u);
     }
     for (int32_t m = job_.first_snapshot(token); m >= 0; m = job_.schedule.next_snapshot[m]) {

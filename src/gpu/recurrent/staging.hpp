@@ -64,7 +64,7 @@ class Staging {
   }
 
   [[nodiscard]] GDN_DEVICE bool keeps_journal() const {
-    return job_.is_verify() && place_.first_block_value == 0;
+    return job_.writes_journal() && place_.first_block_value == 0;
   }
 
   // A group of lanes takes a row, so the l2norm adds in an order that depends on K alone.

@@ -1,0 +1,35 @@
+// The tensors of a case, as the library's table of operands describes them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "harness/case.hpp"
+
+namespace harness {
+
+// In the order in which they are checked and reported.
+const std::vector<std::string>& input_names();
+const std::vector<std::string>& output_names();
+
+// These take any name, and are false for one that is unknown.
+bool is_per_token(const std::string& tensor);  // its first axis is T
+bool holds_indices(const std::string& tensor);
+
+// The view of a call that takes an input just as the case holds it, or null.
+gdn_view* plain_view(gdn_call& call, const std::string& input);
+// Sets the three views that a tensor over the fused q|k|v channels stands for.
+void set_fused(gdn_call& call, const gdnkit::Plan& plan, const std::string& tensor,
+               const gdn_view& fused);
+
+struct SpeltShape {
+  Shape extents;
+  std::string letters;  // "[T, Hk, K]"
+
+  bool operator==(const SpeltShape&) const = default;
+};
+
+// The shapes that a tensor may have in a case whose sizes are sound.
+std::vector<SpeltShape> allowed_shapes(const Case& c, const std::string& tensor);
+
+}  // namespace harness
