@@ -203,8 +203,13 @@ GDN_API void gdn_kernel_info_init(gdn_kernel_info* info, size_t size);
 GDN_API int32_t gdn_kernel_count(void);
 GDN_API gdn_status gdn_kernel_at(int32_t index, gdn_kernel_info* info);
 
-/* The kernel that a sequence of `length` tokens takes, whatever shares its batch, and why. */
+/* The kernel that gdn_run takes for a chain of `length` tokens, whatever shares its batch, and why.
+ */
 GDN_API gdn_status gdn_kernel_for(const gdn_plan* plan, int64_t length, gdn_kernel_info* info);
+
+/* The same for any gdn_operation. `tree` is 1 for a call with parent_ids, else 0. */
+GDN_API gdn_status gdn_kernel_for_operation(const gdn_plan* plan, int32_t operation, int64_t length,
+                                            int32_t tree, gdn_kernel_info* info);
 
 /* ---- Calls ---- */
 

@@ -86,6 +86,13 @@ class Plan {
     return info;
   }
 
+  [[nodiscard]] KernelInfo kernel_for_operation(gdn_operation operation, std::int64_t length,
+                                                bool tree) const {
+    KernelInfo info;
+    check(gdn_kernel_for_operation(get(), operation, length, tree ? 1 : 0, &info));
+    return info;
+  }
+
   [[nodiscard]] std::array<gdn_view, 3> split_qkv(const gdn_view& fused, std::int32_t axis) const {
     gdn_view q{};
     gdn_view k{};

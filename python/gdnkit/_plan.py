@@ -97,9 +97,12 @@ class Plan:
         vars(self).update(state)
         self.__post_init__()
 
-    def kernel_for(self, length: int) -> Kernel:
-        """The kernel that a sequence of `length` tokens takes, and why."""
-        return Kernel(*self._compiled.kernel_for(length))
+    def kernel_for(self, length: int, *, operation: str = "run", tree: bool = False) -> Kernel:
+        """The kernel that a sequence of `length` tokens takes, and why.
+
+        `operation` is the name of a call, such as "verify", and `tree` says that it has parent_ids.
+        """
+        return Kernel(*self._compiled.kernel_for(length, str(operation), bool(tree)))
 
     def state_shape(self, slots: int) -> tuple[int, int, int, int]:
         if self.state_layout == "vk":

@@ -53,8 +53,15 @@ class Plan {
   Plan(const nb::dict& options, const KernelName& kernel, int device_index)
       : Plan(parse_config(options, kernel), device_index) {}
 
-  [[nodiscard]] nb::tuple kernel_for(std::int64_t length) const {
-    return kernel_fields(plan_.kernel_for(length));
+  [[nodiscard]] nb::tuple kernel_for(std::int64_t length, const std::string& operation,
+                                     bool tree) const {
+    std::string names;
+    for (const Operation& each : kOperations) {
+      if (operation == each.name)
+        return kernel_fields(plan_.kernel_for_operation(each.id, length, tree));
+      names.append(names.empty() ? "" : ", ").append(each.name);
+    }
+    refuse(PyExc_ValueError, "operation", "found '" + operation + "', expected one of " + names);
   }
 
   [[nodiscard]] std::size_t journal_size(std::int64_t tokens, std::int64_t sequences) const {

@@ -1,4 +1,4 @@
-// The five operations: check everything, then hand the problem to the plan's backend.
+// The five operations: check everything, then hand the problem to the plan's kernels.
 #include "api/call.hpp"
 #include "api/config.hpp"
 #include "api/indices.hpp"
@@ -48,8 +48,12 @@ bool has_work(const Problem& problem) {
   return tokens_alone ? problem.tokens > 0 : problem.sequences > 0;
 }
 
+const Route& route_of(const gdn_plan& plan, const Problem& problem) {
+  return plan.route(problem.operation.id, static_cast<bool>(problem.parent_ids));
+}
+
 struct CpuJob {
-  const gdn_plan& plan;
+  const Route& route;
   const Problem& problem;
   const WorkspaceLayout& layout;
   void* workspace;
@@ -60,7 +64,9 @@ struct CpuJob {
     const CpuJob& job = *static_cast<const CpuJob*>(data);
     const Share share{index, job.shares, job.layout.slice(job.workspace, index).scratch,
                       job.snapshot_order};
-    job.plan.backend->run_share(job.problem, job.plan.dispatch, share);
+    for (const Choice& choice : job.route.choices()) {
+      choice.kernel->cpu_code->run_share(job.problem, choice.lengths, share);
+    }
   }
 };
 
@@ -78,9 +84,8 @@ gdn_status run_on_cpu(const gdn_plan& plan, const BoundCall& bound, const gdn_co
   }
   if (problem.operation.writes_journal && first_share == 0) write_journal_index(problem);
   if (!has_work(problem)) return GDN_OK;
-  CpuJob job{plan,   problem,
-             layout, context.workspace,
-             shares, order_snapshots(problem, slice.snapshot_order)};
+  CpuJob job{route_of(plan, problem), problem, layout,
+             context.workspace,       shares,  order_snapshots(problem, slice.snapshot_order)};
   run_shares(context, shares, CpuJob::run_share, &job);
   return GDN_OK;
 }
@@ -90,7 +95,8 @@ gdn_status launch_on_gpu(const gdn_plan& plan, const Problem& problem, const gdn
   if (!has_work(problem)) return GDN_OK;
   const Launch launch{layout.slice(context.workspace, 0).scratch, context.stream,
                       context.status_word};
-  const char* error = plan.backend->launch(problem, plan.dispatch, launch);
+  const Lengths chunked = route_of(plan, problem).lengths_of(Algorithm::kChunked);
+  const char* error = plan.backend->launch(problem, chunked, launch);
   if (error == nullptr) return GDN_OK;
   return fail(GDN_DEVICE_ERROR, device_name(plan.backend->device), ": ", error);
 }

@@ -13,72 +13,72 @@ namespace {
 
 constexpr const char* kKernelVariable = "GDNKIT_KERNEL";
 
-gdn_status force(const Kernel& kernel, const char* argument, const char* reason, gdn_device device,
-                 gdn_plan& plan) {
-  if (kernel.backend->device != device) {
+gdn_status force(const Kernel& kernel, const char* argument, const char* reason, Request& request) {
+  if (kernel.backend->device != request.device) {
     return fail(GDN_UNSUPPORTED, argument, ": found ", kernel.name, ", which runs on ",
                 device_name(kernel.backend->device), ", expected a kernel of device ",
-                device_name(device));
+                device_name(request.device));
   }
   if (const char* why = kernel.backend->why_unavailable()) {
     return fail(GDN_UNAVAILABLE, argument, ": ", kernel.name, " is unavailable: ", why);
   }
-  if (const char* why = kernel.why_unsupported(plan.options)) {
+  if (const char* why = why_unsupported(kernel, request.options)) {
     return fail(GDN_UNSUPPORTED, argument, ": ", kernel.name, " cannot serve this plan: ", why);
   }
-  plan.backend = kernel.backend;
-  plan.dispatch = {kernel.algorithm == Algorithm::kChunked ? 0 : Dispatch::kNever};
-  plan.chunked = plan.unchunked = {&kernel, reason};
+  request.forced = &kernel;
+  request.forced_by = reason;
   return GDN_OK;
 }
 
-gdn_status choose_backend(gdn_device device, gdn_plan& plan) {
+gdn_status check_device(gdn_device device) {
   const char* why = device == GDN_DEVICE_EMULATOR ? "this library does not hold the emulator"
                                                   : "this build has no kernels for it";
-  for (int index = 0; index < kernel_count(); ++index) {
-    const Backend* backend = kernel_at(index).backend;
-    if (backend->device != device) continue;
-    why = backend->why_unavailable();
-    if (why == nullptr) {
-      plan.backend = backend;
-      return GDN_OK;
-    }
+  for (const Kernel& kernel : all_kernels()) {
+    if (kernel.backend->device != device) continue;
+    why = kernel.backend->why_unavailable();
+    if (why == nullptr) return GDN_OK;
   }
   return fail(GDN_UNAVAILABLE, "device: ", device_name(device), " is unavailable: ", why);
 }
 
-void choose_algorithms(gdn_plan& plan) {
-  plan.unchunked.reason = "the best kernel that this machine can run";
-  for (int index = 0; index < kernel_count(); ++index) {
-    const Kernel& kernel = kernel_at(index);
-    if (kernel.backend != plan.backend) continue;
-    if (kernel.algorithm != Algorithm::kChunked) {
-      plan.unchunked.kernel = &kernel;
-    } else if (const char* why = kernel.why_unsupported(plan.options)) {
-      plan.unchunked.reason = why;
-    } else {
-      plan.dispatch = {plan.backend->chunked_from(plan.options)};
-      plan.chunked = {&kernel, "the sequence is long enough for chunks to be faster"};
-      plan.unchunked.reason = "the sequence is too short for chunks to be faster";
-    }
-  }
-}
-
-gdn_status choose_kernels(const gdn_config& config, gdn_plan& plan) {
-  const auto device = static_cast<gdn_device>(config.device);
+gdn_status read_request(const gdn_config& config, Request& request) {
   const Kernel* by_config = nullptr;
   const Kernel* by_variable = nullptr;
   if (!find_kernel("kernel", config.kernel, by_config) ||
       !find_kernel(kKernelVariable, std::getenv(kKernelVariable), by_variable)) {
     return GDN_INVALID_ARGUMENT;
   }
-  if (by_config != nullptr) return force(*by_config, "kernel", "forced by name", device, plan);
-  if (by_variable != nullptr && by_variable->backend->device == device) {
-    return force(*by_variable, kKernelVariable, "forced by GDNKIT_KERNEL", device, plan);
+  if (by_config != nullptr) return force(*by_config, "kernel", "forced by name", request);
+  if (by_variable != nullptr && by_variable->backend->device == request.device) {
+    return force(*by_variable, kKernelVariable, "forced by GDNKIT_KERNEL", request);
   }
-  const gdn_status status = choose_backend(device, plan);
-  if (status == GDN_OK) choose_algorithms(plan);
-  return status;
+  return check_device(request.device);
+}
+
+void make_room_for(const Kernel& kernel, gdn_plan& plan) {
+  plan.backend = kernel.backend;
+  if (kernel.cpu_code == nullptr) return;
+  for (const bool drafts : {false, true}) {
+    size_t& bytes = plan.scratch_bytes[drafts ? 1 : 0];
+    bytes = std::max(bytes, kernel.cpu_code->scratch_bytes(plan.options, drafts));
+  }
+}
+
+gdn_status choose_kernels(const gdn_config& config, gdn_plan& plan) {
+  Request request{plan.options, static_cast<gdn_device>(config.device)};
+  if (const gdn_status status = read_request(config, request); status != GDN_OK) return status;
+  for (const Operation& operation : kOperations) {
+    for (const bool trees : {false, true}) {
+      const Route route(all_kernels(), request, operation, trees);
+      if (route.choices().empty()) {
+        return fail(GDN_UNAVAILABLE, "device: ", device_name(request.device),
+                    " has no kernel for gdn_", operation.name);
+      }
+      for (const Choice& choice : route.choices()) make_room_for(*choice.kernel, plan);
+      plan.routes[operation.id][trees ? 1 : 0] = route;
+    }
+  }
+  return GDN_OK;
 }
 
 gdn_status describe(const Kernel& kernel, const char* reason, bool available,
@@ -109,22 +109,28 @@ gdn_status gdn_plan_create(const gdn_config* config, gdn_plan** plan) {
 
 void gdn_plan_destroy(gdn_plan* plan) { delete plan; }
 
-int32_t gdn_kernel_count() { return gdn::kernel_count(); }
+int32_t gdn_kernel_count() { return static_cast<int32_t>(gdn::all_kernels().size()); }
 
 gdn_status gdn_kernel_at(int32_t index, gdn_kernel_info* info) {
   using namespace gdn;
-  if (!check_range("index", index, 0, kernel_count() - 1)) return GDN_INVALID_ARGUMENT;
-  const Kernel& kernel = kernel_at(index);
+  if (!check_range("index", index, 0, gdn_kernel_count() - 1)) return GDN_INVALID_ARGUMENT;
+  const Kernel& kernel = all_kernels()[index];
   const char* why = kernel.backend->why_unavailable();
   return describe(kernel, why != nullptr ? why : "", why == nullptr, info);
 }
 
 gdn_status gdn_kernel_for(const gdn_plan* plan, int64_t length, gdn_kernel_info* info) {
+  return gdn_kernel_for_operation(plan, GDN_OPERATION_RUN, length, 0, info);
+}
+
+gdn_status gdn_kernel_for_operation(const gdn_plan* plan, int32_t operation, int64_t length,
+                                    int32_t tree, gdn_kernel_info* info) {
   using namespace gdn;
-  if (!check_not_null("plan", plan) || !check_range("length", length, 0, INT64_MAX)) {
+  if (!check_not_null("plan", plan) ||
+      !check_range("operation", operation, 0, kOperationCount - 1) ||
+      !check_range("length", length, 0, INT64_MAX) || !check_range("tree", tree, 0, 1)) {
     return GDN_INVALID_ARGUMENT;
   }
-  const bool chunked = plan->chunked.kernel != nullptr && plan->dispatch.is_chunked(length);
-  const gdn_plan::Choice& choice = chunked ? plan->chunked : plan->unchunked;
+  const Choice& choice = plan->route(kOperations[operation].id, tree != 0).choice_for(length);
   return describe(*choice.kernel, choice.reason, true, info);
 }

@@ -1,18 +1,16 @@
 #pragma once
 
-#include "core/kernel.hpp"
+#include "api/dispatch.hpp"
 
 struct gdn_plan {
-  struct Choice {
-    const gdn::Kernel* kernel = nullptr;
-    const char* reason = "";
-  };
-
   gdn::Options options;
-  const gdn::Backend* backend = nullptr;
-  gdn::Dispatch dispatch;
-  Choice chunked;    // for the lengths that `dispatch` chunks
-  Choice unchunked;  // for the others
+  const gdn::Backend* backend = nullptr;       // on a GPU, that of every kernel below
+  gdn::Route routes[gdn::kOperationCount][2];  // on chains, and on trees
+  size_t scratch_bytes[2] = {};  // on a CPU, the most that a share needs: without drafts, and with
 
   [[nodiscard]] bool on_cpu() const { return backend->device == GDN_DEVICE_CPU; }
+
+  [[nodiscard]] const gdn::Route& route(gdn_operation operation, bool trees) const {
+    return routes[operation][trees ? 1 : 0];
+  }
 };

@@ -1,6 +1,7 @@
 // Compiled once for each library, since the one for the project's tools adds the emulator.
 #include "api/registry.hpp"
 
+#include <array>
 #include <cstring>
 
 #include "api/error.hpp"
@@ -24,34 +25,37 @@ constexpr KernelList kLists[] = {
 #endif
 };
 
+struct Registry {
+  Registry() {
+    for (const KernelList list : kLists) {
+      for (const Kernel& kernel : list()) kernels.at(count++) = kernel;
+    }
+  }
+
+  std::array<Kernel, 64> kernels = {};
+  size_t count = 0;
+};
+
 }  // namespace
 
-int kernel_count() {
-  size_t count = 0;
-  for (const KernelList list : kLists) count += list().size();
-  return static_cast<int>(count);
-}
-
-const Kernel& kernel_at(int index) {
-  size_t rest = index;
-  const KernelList* list = kLists;
-  for (; rest >= (*list)().size(); ++list) rest -= (*list)().size();
-  return (*list)()[rest];
+std::span<const Kernel> all_kernels() {
+  static const Registry registry;
+  return {registry.kernels.data(), registry.count};
 }
 
 bool find_kernel(const char* argument, const char* name, const Kernel*& kernel) {
   kernel = nullptr;
   if (name == nullptr || name[0] == '\0') return true;
-  for (int index = 0; index < kernel_count(); ++index) {
-    if (std::strcmp(kernel_at(index).name, name) == 0) {
-      kernel = &kernel_at(index);
+  for (const Kernel& each : all_kernels()) {
+    if (std::strcmp(each.name, name) == 0) {
+      kernel = &each;
       return true;
     }
   }
   Message message = Message::start();
   message << argument << ": found \"" << name << "\", expected one of ";
-  for (int index = 0; index < kernel_count(); ++index) {
-    message << (index > 0 ? ", " : "") << kernel_at(index).name;
+  for (const Kernel& each : all_kernels()) {
+    message << (&each != all_kernels().data() ? ", " : "") << each.name;
   }
   return false;
 }

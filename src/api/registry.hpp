@@ -5,8 +5,7 @@
 
 namespace gdn {
 
-int kernel_count();
-const Kernel& kernel_at(int index);
+std::span<const Kernel> all_kernels();
 
 // A null or empty name finds null. An unknown one is refused as `argument`, with the valid names.
 [[nodiscard]] bool find_kernel(const char* argument, const char* name, const Kernel*& kernel);

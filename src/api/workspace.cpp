@@ -29,12 +29,21 @@ bool report_size(uint64_t size, size_t* bytes) {
   return true;
 }
 
+// The chunked kernel takes no more of the trees than of the chains.
+size_t launch_bytes(const gdn_plan& plan, const gdn_limits& limits) {
+  size_t most = 0;
+  for (const Operation& operation : kOperations) {
+    const Lengths chunked = plan.route(operation.id, false).lengths_of(Algorithm::kChunked);
+    most = std::max(most, plan.backend->launch_bytes(plan.options, chunked, limits));
+  }
+  return most;
+}
+
 }  // namespace
 
 WorkspaceLayout::WorkspaceLayout(const gdn_plan& plan, const gdn_limits& limits) {
-  const size_t scratch = plan.on_cpu()
-                             ? plan.backend->scratch_bytes(plan.options, limits)
-                             : plan.backend->launch_bytes(plan.options, plan.dispatch, limits);
+  const size_t scratch =
+      plan.on_cpu() ? plan.scratch_bytes[limits.drafts] : launch_bytes(plan, limits);
   slot_uses_at_ = round_up<uint64_t>(scratch, kAlignment);
   snapshot_order_at_ = slice_bytes_ = slot_uses_at_;
   if (!plan.on_cpu()) return;

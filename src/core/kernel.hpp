@@ -10,15 +10,16 @@ namespace gdn {
 
 enum class Algorithm : int { kChunked, kRecurrent, kReference };
 
-// A sequence's own length alone picks its algorithm, so its bits never depend on the batch.
-struct Dispatch {
-  static constexpr int64_t kNever = INT64_MAX;
-  int64_t chunked_from = kNever;
+// Sequences of `shortest` to `longest` tokens.
+struct Lengths {
+  int64_t shortest = 0, longest = INT64_MAX;
 
-  [[nodiscard]] GDN_HOST_DEVICE bool is_chunked(int64_t length) const {
-    return length >= chunked_from;
+  [[nodiscard]] GDN_HOST_DEVICE bool holds(int64_t length) const {
+    return length >= shortest && length <= longest;
   }
 };
+
+constexpr Lengths kNoLengths = {INT64_MAX, 0};
 
 // One thread's part of a problem in host memory. Shares never wait for each other.
 struct Share {
@@ -35,29 +36,34 @@ struct Launch {
   int32_t* status_word = nullptr;
 };
 
-// The kernels of one instruction set or GPU architecture, which can share a batch.
+// One instruction set or GPU architecture.
 struct Backend {
   gdn_device device;
   // Null if this machine can run it, else the reason.
   const char* (*why_unavailable)();
-  // The length from which the chunked kernel is the faster one.
-  int64_t (*chunked_from)(const Options&);
-  // For each share on a CPU. It never falls as a limit rises.
-  size_t (*scratch_bytes)(const Options&, const gdn_limits&);
-  // CPU backends set the first and GPU backends the second, which returns null or an error's text.
-  void (*run_share)(const Problem&, Dispatch, const Share&);
-  const char* (*launch)(const Problem&, Dispatch, const Launch&);
-  // On a GPU it takes the place of scratch_bytes, for the whole call.
-  size_t (*launch_bytes)(const Options&, Dispatch, const gdn_limits&) = nullptr;
+  // A GPU's kernels share the launches of a call, so they are started together. The chunked one
+  // takes `chunked` and the recurrent one the rest. `launch` returns null or an error's text.
+  size_t (*launch_bytes)(const Options&, Lengths chunked, const gdn_limits&) = nullptr;
+  const char* (*launch)(const Problem&, Lengths chunked, const Launch&) = nullptr;
 };
 
-// Every backend has one kernel that is not chunked and supports every plan.
+// A CPU's kernels run one after the other, each on the sequences of its own lengths.
+struct CpuCode {
+  size_t (*scratch_bytes)(const Options&, bool drafts);  // for each share
+  void (*run_share)(const Problem&, Lengths, const Share&);
+};
+
 struct Kernel {
   const char* name;
   Algorithm algorithm;
   const Backend* backend;
-  // Null if it serves every call of such a plan, else the reason.
-  const char* (*why_unsupported)(const Options&);
+  OperationSet operations;
+  const CpuCode* cpu_code = nullptr;
+  // Null if it serves such a plan, else the reason. Without this function it serves every plan.
+  const char* (*why_unsupported)(const Options&) = nullptr;
+  // The length from which it beats the kernels after it. Without this function, 0.
+  int64_t (*faster_from)(const Options&) = nullptr;
+  int64_t largest_tree = INT64_MAX;
 };
 
 // Each directory of kernels lists its own, best first, and the registry joins the lists.

@@ -1,13 +1,11 @@
-// The entry points of simd/, once for each instruction set that it is compiled for.
+// The kernels of simd/, once for each instruction set that it is compiled for.
 #pragma once
 
 #include "core/kernel.hpp"
 
-#define GDN_DECLARE_ISA(isa)                                                     \
-  namespace gdn::cpu::isa {                                                      \
-  int64_t chunked_from(const Options& options);                                  \
-  size_t scratch_bytes(const Options& options, const gdn_limits& limits);        \
-  void run_share(const Problem& problem, Dispatch dispatch, const Share& share); \
+#define GDN_DECLARE_ISA(isa)                 \
+  namespace gdn::cpu::isa {                  \
+  extern const CpuCode kChunked, kRecurrent; \
   }
 
 GDN_DECLARE_ISA(avx512)

@@ -10,19 +10,27 @@ namespace {
 
 const char* always_available() { return nullptr; }
 
-const char* supports_every_plan(const Options& /*options*/) { return nullptr; }
-
 const char* why_not_chunked(const Options& options) {
   return options.precision == GDN_PRECISION_REPRODUCIBLE
              ? "precision=reproducible needs token-by-token arithmetic"
              : nullptr;
 }
 
-#define GDN_BACKEND(isa, why_unavailable)                                                   \
-  Backend {                                                                                 \
-    GDN_DEVICE_CPU, why_unavailable, isa::chunked_from, isa::scratch_bytes, isa::run_share, \
-        nullptr                                                                             \
-  }
+// The chunked algorithm works on key-major states, so the other layout first has to earn two
+// transpositions.
+int64_t chunked_from(const Options& options) {
+  return options.state_layout == GDN_STATE_LAYOUT_KV ? 2 : 8;
+}
+
+constexpr Kernel chunked(const char* name, const Backend& backend, const CpuCode& code) {
+  return {name,  Algorithm::kChunked, &backend,    kRun | kVerify,
+          &code, why_not_chunked,     chunked_from};
+}
+
+constexpr Kernel recurrent(const char* name, const Backend& backend, const CpuCode& code) {
+  return {name, Algorithm::kRecurrent, &backend, kRun | kVerify | kCommit | kConvolve | kNormalize,
+          &code};
+}
 
 #if defined(__x86_64__)
 // Asked once, since a hypervisor traps the instruction.
@@ -50,25 +58,25 @@ const char* why_no_avx512() {
 #endif
 }
 
-constexpr Backend kAvx512 = GDN_BACKEND(avx512, why_no_avx512);
-constexpr Backend kAvx2 = GDN_BACKEND(avx2, why_no_avx2);
+constexpr Backend kAvx512 = {GDN_DEVICE_CPU, why_no_avx512};
+constexpr Backend kAvx2 = {GDN_DEVICE_CPU, why_no_avx2};
 #elif defined(__aarch64__)
-constexpr Backend kNeon = GDN_BACKEND(neon, always_available);
+constexpr Backend kNeon = {GDN_DEVICE_CPU, always_available};
 #endif
-constexpr Backend kPortable = GDN_BACKEND(portable, always_available);
+constexpr Backend kPortable = {GDN_DEVICE_CPU, always_available};
 
 constexpr Kernel kKernels[] = {
 #if defined(__x86_64__)
-    {"avx512-chunked", Algorithm::kChunked, &kAvx512, why_not_chunked},
-    {"avx512-recurrent", Algorithm::kRecurrent, &kAvx512, supports_every_plan},
-    {"avx2-chunked", Algorithm::kChunked, &kAvx2, why_not_chunked},
-    {"avx2-recurrent", Algorithm::kRecurrent, &kAvx2, supports_every_plan},
+    chunked("avx512-chunked", kAvx512, avx512::kChunked),
+    recurrent("avx512-recurrent", kAvx512, avx512::kRecurrent),
+    chunked("avx2-chunked", kAvx2, avx2::kChunked),
+    recurrent("avx2-recurrent", kAvx2, avx2::kRecurrent),
 #elif defined(__aarch64__)
-    {"neon-chunked", Algorithm::kChunked, &kNeon, why_not_chunked},
-    {"neon-recurrent", Algorithm::kRecurrent, &kNeon, supports_every_plan},
+    chunked("neon-chunked", kNeon, neon::kChunked),
+    recurrent("neon-recurrent", kNeon, neon::kRecurrent),
 #endif
-    {"portable-chunked", Algorithm::kChunked, &kPortable, why_not_chunked},
-    {"portable-recurrent", Algorithm::kRecurrent, &kPortable, supports_every_plan},
+    chunked("portable-chunked", kPortable, portable::kChunked),
+    recurrent("portable-recurrent", kPortable, portable::kRecurrent),
 };
 
 }  // namespace

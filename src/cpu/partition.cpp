@@ -18,7 +18,8 @@ bool updates_shared_history(const Problem& problem) {
 
 }  // namespace
 
-TaskQueue::TaskQueue(const Problem& problem, const Share& share) : problem_(problem) {
+TaskQueue::TaskQueue(const Problem& problem, Lengths lengths, const Share& share)
+    : problem_(problem), lengths_(lengths) {
   const Options& options = problem.options;
   // The norm needs a whole head's output.
   const bool whole_heads = options.gated_norm && problem.o;
@@ -26,7 +27,9 @@ TaskQueue::TaskQueue(const Problem& problem, const Share& share) : problem_(prob
   blocks_per_atom_ = updates_shared_history(problem) ? blocks_per_head_ * options.group_size() : 1;
   atoms_per_sequence_ = options.value_heads * blocks_per_head_ / blocks_per_atom_;
 
-  const uint64_t total = (problem.tokens + kStateCost * problem.sequences) * atoms_per_sequence_;
+  uint64_t total = 0;
+  for (int64_t n = 0; n < problem.sequences; ++n) total += atom_cost(problem.sequence(n));
+  total *= atoms_per_sequence_;
   const auto boundary = [&](uint64_t index) {
     return total / share.count * index + total % share.count * index / share.count;
   };
@@ -34,18 +37,24 @@ TaskQueue::TaskQueue(const Problem& problem, const Share& share) : problem_(prob
   share_end_ = boundary(share.index + 1);
 }
 
+// 0 for a sequence that is not this queue's.
+uint64_t TaskQueue::atom_cost(const Sequence& sequence) const {
+  return lengths_.holds(sequence.length) ? sequence.length + kStateCost : 0;
+}
+
 bool TaskQueue::enter_next_sequence() {
   if (next_sequence_ == problem_.sequences || cost_so_far_ >= share_end_) return false;
   sequence_ = problem_.sequence(next_sequence_++);
-  const uint64_t atom_cost = sequence_.length + kStateCost;
+  const uint64_t cost = atom_cost(sequence_);
+  if (cost == 0) return true;
   const auto blocks_before = [&](uint64_t point) {
     if (point <= cost_so_far_) return 0;
-    const uint64_t atoms = (point - cost_so_far_ + atom_cost - 1) / atom_cost;
+    const uint64_t atoms = (point - cost_so_far_ + cost - 1) / cost;
     return static_cast<int>(std::min<uint64_t>(atoms, atoms_per_sequence_)) * blocks_per_atom_;
   };
   block_ = blocks_before(share_begin_);
   end_block_ = blocks_before(share_end_);
-  cost_so_far_ += atom_cost * atoms_per_sequence_;
+  cost_so_far_ += cost * atoms_per_sequence_;
   return true;
 }
 

@@ -25,15 +25,18 @@ struct Task {
 
 class TaskQueue {
  public:
-  TaskQueue(const Problem& problem, const Share& share);
+  // Of the sequences of these lengths.
+  TaskQueue(const Problem& problem, Lengths lengths, const Share& share);
 
   // False when the share has none left.
   bool pop(Task& task);
 
  private:
+  [[nodiscard]] uint64_t atom_cost(const Sequence& sequence) const;
   bool enter_next_sequence();
 
   const Problem& problem_;
+  Lengths lengths_;
   int blocks_per_head_;
   int blocks_per_atom_;  // shares meet only at multiples of this
   int atoms_per_sequence_;

@@ -16,9 +16,8 @@ class GpuBackend {
   // does not have to replay each branch's ancestors.
   static int64_t chunked_from(const Options& /*options*/) { return 12; }
 
-  static size_t workspace_bytes(const Options& options, Dispatch dispatch,
-                                const gdn_limits& limits) {
-    return Workspace(nullptr, options, dispatch, limits).bytes();
+  static size_t workspace_bytes(const Options& options, Lengths chunked, const gdn_limits& limits) {
+    return Workspace(nullptr, options, chunked, limits).bytes();
   }
 
   static const char* why_not_chunked(const Options& options) {
@@ -34,19 +33,24 @@ class GpuBackend {
     return nullptr;
   }
 
-  static const char* serves_every_plan(const Options& /*options*/) { return nullptr; }
-
-  static constexpr Backend kBackend = {Runtime::kDevice, why_unavailable, chunked_from,
-                                       nullptr,          nullptr,         Launcher<Runtime>::launch,
-                                       workspace_bytes};
+  static constexpr Backend kBackend = {Runtime::kDevice, why_unavailable, workspace_bytes,
+                                       Launcher<Runtime>::launch};
 
  public:
+  // The chunk form needs all of a token's ancestors in its chunk or on one chain before it.
   static constexpr Kernel chunked(const char* name) {
-    return {name, Algorithm::kChunked, &kBackend, why_not_chunked};
+    return {.name = name,
+            .algorithm = Algorithm::kChunked,
+            .backend = &kBackend,
+            .operations = kRun | kVerify,
+            .why_unsupported = why_not_chunked,
+            .faster_from = chunked_from,
+            .largest_tree = kChunk};
   }
 
   static constexpr Kernel recurrent(const char* name) {
-    return {name, Algorithm::kRecurrent, &kBackend, serves_every_plan};
+    return {name, Algorithm::kRecurrent, &kBackend,
+            kRun | kVerify | kCommit | kConvolve | kNormalize};
   }
 };
 

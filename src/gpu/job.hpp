@@ -44,7 +44,7 @@ struct Schedule {
 
 struct Job {
   Problem problem;
-  Dispatch dispatch;
+  Lengths chunked;
   Schedule schedule;
   ChunkStore store;
   int32_t* status_word;
@@ -74,9 +74,8 @@ struct Job {
     return found;
   }
 
-  // The chunk form needs all of a token's ancestors in its chunk or on one chain before it.
   [[nodiscard]] GDN_HOST_DEVICE bool takes_chunks(int64_t length) const {
-    return length > 0 && dispatch.is_chunked(length) && (!problem.parent_ids || length <= kChunk);
+    return length > 0 && chunked.holds(length);
   }
 
   [[nodiscard]] GDN_HOST_DEVICE int32_t first_snapshot(int64_t token) const {

@@ -40,24 +40,23 @@ GDN_DEVICE void run_kernel(const Job& job, const Block& block) {
 template <class Runtime>
 class Launcher {
  public:
-  static const char* launch(const Problem& problem, Dispatch dispatch, const Launch& launch) {
-    Launcher launcher(problem, dispatch, launch);
+  static const char* launch(const Problem& problem, Lengths chunked, const Launch& launch) {
+    Launcher launcher(problem, chunked, launch);
     if (const char* error = Runtime::current_device(launcher.device_)) return error;
     launcher.launch_all();
     return launcher.error_;
   }
 
  private:
-  Launcher(const Problem& problem, Dispatch dispatch, const Launch& launch)
+  Launcher(const Problem& problem, Lengths chunked, const Launch& launch)
       : problem_(problem),
         stream_(launch.stream),
         workspace_(
-            launch.workspace, problem.options, dispatch,
+            launch.workspace, problem.options, chunked,
             {sizeof(gdn_limits), problem.tokens, problem.sequences, problem.snapshot_count, 0, 0}),
-        job_{problem, dispatch, workspace_.schedule, workspace_.store, launch.status_word} {}
+        job_{problem, chunked, workspace_.schedule, workspace_.store, launch.status_word} {}
 
   void launch_all() {
-    if (!problem_.operation.runs_recurrence) job_.dispatch = {Dispatch::kNever};
     check();
     switch (problem_.operation.id) {
       case GDN_OPERATION_NORMALIZE:
@@ -127,7 +126,7 @@ class Launcher {
 
   void recurrence() {
     if (problem_.cu_seqlens) {
-      chunks(ChunkBounds::of(job_.dispatch, problem_.tokens, problem_.sequences));
+      chunks(ChunkBounds::of(job_.chunked, problem_.tokens, problem_.sequences));
     } else if (all_take_chunks()) {
       const auto each = pieces<int64_t>(problem_.tokens / problem_.sequences, kChunk);
       return chunks({problem_.sequences, problem_.sequences * each});

@@ -12,8 +12,8 @@ namespace gdn::gpu {
 struct ChunkBounds {
   int64_t scans = 0, chunks = 0;
 
-  static ChunkBounds of(Dispatch dispatch, int64_t tokens, int64_t sequences) {
-    const int64_t scans = lesser(sequences, tokens / greater<int64_t>(dispatch.chunked_from, 1));
+  static ChunkBounds of(Lengths chunked, int64_t tokens, int64_t sequences) {
+    const int64_t scans = lesser(sequences, tokens / greater<int64_t>(chunked.shortest, 1));
     return {scans, scans > 0 ? (tokens + scans * (kChunk - 1)) / kChunk : 0};
   }
 };
@@ -26,9 +26,9 @@ class Workspace {
   float* convolved[kQkvCount];  // [T, H, D]
   float* unnormalized;          // [T, Hv, V]
 
-  Workspace(std::byte* base, const Options& options, Dispatch dispatch, const gdn_limits& limits)
+  Workspace(std::byte* base, const Options& options, Lengths chunked, const gdn_limits& limits)
       : base_(base) {
-    const ChunkBounds most = ChunkBounds::of(dispatch, limits.tokens, limits.sequences);
+    const ChunkBounds most = ChunkBounds::of(chunked, limits.tokens, limits.sequences);
     schedule.totals = take<Totals>(1);
     schedule.entries = take<Entry>(limits.sequences);
     schedule.scans = take<ScanTask>(most.scans);

@@ -38,52 +38,45 @@ void run_group(const Tokens& tokens, int key_head, bool with_states, std::byte* 
   }
 }
 
-void run_groups(const Problem& problem, const Share& share, bool with_states) {
+void run_groups(const Problem& problem, Lengths lengths, const Share& share, bool with_states) {
   const int key_heads = problem.options.key_heads;
   for (int64_t group = share.index; group < problem.sequences * key_heads; group += share.count) {
+    if (!lengths.holds(problem.sequence(group / key_heads).length)) continue;
     run_group(Tokens(problem, share, group / key_heads), static_cast<int>(group % key_heads),
               with_states, share.scratch);
   }
 }
 
 // Not inlined, so that no arithmetic moves across the changes of floating-point mode.
-[[gnu::noinline]] void compute(const Problem& problem, const Share& share) {
+[[gnu::noinline]] void compute(const Problem& problem, Lengths lengths, const Share& share) {
   switch (problem.operation.id) {
     case GDN_OPERATION_RUN:
     case GDN_OPERATION_VERIFY:
     case GDN_OPERATION_COMMIT:
-      return run_groups(problem, share, true);
+      return run_groups(problem, lengths, share, true);
     case GDN_OPERATION_CONVOLVE:
-      return run_groups(problem, share, false);
+      return run_groups(problem, lengths, share, false);
     case GDN_OPERATION_NORMALIZE:
       return normalize(problem, share);
   }
 }
 
-void run_share(const Problem& problem, Dispatch /*dispatch*/, const Share& share) {
+void run_share(const Problem& problem, Lengths lengths, const Share& share) {
   std::fenv_t callers;
   std::fegetenv(&callers);
   std::fesetenv(FE_DFL_ENV);  // to nearest, with denormals, without traps
-  compute(problem, share);
+  compute(problem, lengths, share);
   std::fesetenv(&callers);
 }
 
-constexpr Backend kBackend{
-    .device = GDN_DEVICE_CPU,
-    .why_unavailable = []() -> const char* { return nullptr; },
-    .chunked_from = [](const Options&) { return Dispatch::kNever; },
-    .scratch_bytes =
-        [](const Options& options, const gdn_limits& limits) {
-          return recurrence_scratch_bytes(options, limits.drafts != 0);
-        },
-    .run_share = run_share,
-    .launch = nullptr,
-};
+constexpr Backend kBackend = {GDN_DEVICE_CPU, []() -> const char* { return nullptr; }};
+constexpr CpuCode kCode = {recurrence_scratch_bytes, run_share};
 
-constexpr Kernel kKernels[] = {
-    {"reference", Algorithm::kReference, &kBackend,
-     [](const Options&) -> const char* { return nullptr; }},
-};
+constexpr Kernel kKernels[] = {{.name = "reference",
+                                .algorithm = Algorithm::kReference,
+                                .backend = &kBackend,
+                                .operations = kRun | kVerify | kCommit | kConvolve | kNormalize,
+                                .cpu_code = &kCode}};
 
 }  // namespace
 }  // namespace gdn::reference

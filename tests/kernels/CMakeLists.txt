@@ -1,6 +1,7 @@
 add_executable(kernel_tests
   bad_indices_test.cpp
   case_file_test.cpp
+  dispatch_test.cpp
   drafts_test.cpp
   faults_test.cpp
   harness_test.cpp
@@ -12,6 +13,7 @@ add_executable(kernel_tests
   recurrence_test.cpp
   threads_test.cpp)
 target_link_libraries(kernel_tests PRIVATE gdnkit_harness GTest::gtest Threads::Threads)
+target_include_directories(kernel_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(kernel_tests PRIVATE
   GDNKIT_CASES_DIRECTORY="${PROJECT_SOURCE_DIR}/tests/cases")
 

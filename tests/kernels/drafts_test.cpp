@@ -51,7 +51,7 @@ KERNEL_TEST(each_node_is_its_ancestors_run_as_a_chain) {
   Random random = kernel.random();
   int round = 0;
   for (const Tree tree : {Tree::kDeep, Tree::kWide, Tree::kForest, Tree::kBestFirst}) {
-    const int64_t nodes = 40;
+    const int64_t nodes = std::min<int64_t>(40, kernel.largest_tree());
     Recipe recipe = kernel.small_recipe({nodes}, random_options(random));
     if (++round > 2) recipe.options["conv_width"] = "4";
     recipe.per_channel_gate = round % 2 == 0;
@@ -64,14 +64,15 @@ KERNEL_TEST(each_node_is_its_ancestors_run_as_a_chain) {
 KERNEL_TEST(the_largest_trees) {
   Random random = kernel.random();
   const Tree only = random.pick({Tree::kDeep, Tree::kBestFirst});
+  const int64_t nodes = kernel.largest_tree();
   for (const Tree tree : {Tree::kNone, Tree::kDeep, Tree::kWide, Tree::kForest, Tree::kBestFirst}) {
     if (kernel.is_slow() && tree != only) continue;
-    Recipe recipe = kernel.small_recipe({GDN_MAX_DRAFTS});
+    Recipe recipe = kernel.small_recipe({nodes});
     recipe.value_heads = 1;
     recipe.per_channel_gate = random.one_in(2);
     recipe.tree = tree;
     if (random.one_in(2)) recipe.options["conv_width"] = "3";
-    check_against_chains(kernel, recipe, {GDN_MAX_DRAFTS - 1, random.between(0, 1000), 0});
+    check_against_chains(kernel, recipe, {nodes - 1, random.between(0, nodes - 2), 0});
   }
 }
 

@@ -54,9 +54,21 @@ bool Kernel::serves(const Case& c) const {
 }
 
 bool Kernel::serves(Recipe recipe) const {
+  const bool fits =
+      recipe.tree == Tree::kNone || std::all_of(recipe.lengths.begin(), recipe.lengths.end(),
+                                                [&](int64_t n) { return n <= largest_tree(); });
   recipe.lengths = {0};
   recipe.initial_state = false;
-  return serves(generate(recipe));
+  return serves(generate(recipe)) && fits;
+}
+
+int64_t Kernel::largest_tree() const {
+  const Settings forced = settings();
+  const gdnkit::Plan plan(configure(generate({.key_dim = 1, .value_dim = 1}), forced));
+  int64_t nodes = GDN_MAX_DRAFTS;
+  while (!name_.empty() && name_ != plan.kernel_for_operation(GDN_OPERATION_RUN, nodes, true).name)
+    --nodes;
+  return nodes;
 }
 
 std::vector<std::string> Kernel::precisions(Recipe recipe) const {

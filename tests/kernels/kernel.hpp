@@ -16,7 +16,8 @@ using namespace harness;
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-// A chunked kernel need not serve every plan. Thrown out of a test, this skips the rest of it.
+// A chunked kernel need not serve every plan. Thrown out of a test, this marks all of it as
+// skipped.
 class Declined : public std::logic_error {
  public:
   using std::logic_error::logic_error;
@@ -39,6 +40,8 @@ class Kernel {
 
   [[nodiscard]] bool serves(const Case& c) const;
   [[nodiscard]] bool serves(Recipe recipe) const;
+  // The most nodes of a tree that it does not leave to another kernel.
+  [[nodiscard]] int64_t largest_tree() const;
   // Those of precise, fast and reproducible that it serves the recipe with.
   [[nodiscard]] std::vector<std::string> precisions(Recipe recipe) const;
   // One key head and two value heads, as small as it serves and preferably of awkward sizes.

@@ -38,7 +38,7 @@ class Test : public testing::Test {
     try {
       body_();
     } catch (const Declined& declined) {
-      note_declined_plan(declined.what());
+      GTEST_SKIP() << declined.what();  // whatever it had checked by then, it did not finish
     } catch (const std::exception& error) {
       FAIL() << "exception: " << error.what() << progress.unwound;
     }

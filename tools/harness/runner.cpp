@@ -28,6 +28,22 @@ std::string faulty_arguments(std::int32_t word) {
   return join(names);
 }
 
+gdnkit::KernelInfo kernel_for(const gdnkit::Plan& plan, const Case& c, int64_t length) {
+  const gdn_operation operation = c.has("last_accepted") ? GDN_OPERATION_VERIFY : GDN_OPERATION_RUN;
+  return plan.kernel_for_operation(operation, std::max<int64_t>(length, 0), c.has("parent_ids"));
+}
+
+std::vector<std::string> kernels_for(const gdnkit::Plan& plan, const Case& c) {
+  std::vector<std::string> names;
+  for (const int64_t length : c.lengths()) {
+    if (length <= 0) continue;
+    const char* name = kernel_for(plan, c, length).name;
+    if (std::count(names.begin(), names.end(), name) == 0) names.emplace_back(name);
+  }
+  if (names.empty()) names.emplace_back(kernel_for(plan, c, 0).name);
+  return names;
+}
+
 }  // namespace
 
 gdnkit::Config configure(const Case& c, const Settings& settings) {
@@ -43,8 +59,8 @@ struct Runner::State {
       : device_kind(static_cast<gdn_device>(config.device)),
         precision(static_cast<gdn_precision>(config.precision)),
         commits(c.has("last_accepted")),
-        lengths(c.lengths()),
         plan(config),
+        kernels(kernels_for(plan, c)),
         device(device_for(device_kind)),
         binding(c, plan, device, settings.placement) {}
 
@@ -60,8 +76,8 @@ struct Runner::State {
   gdn_device device_kind;
   gdn_precision precision;
   bool commits;
-  Indices lengths;
   gdnkit::Plan plan;
+  std::vector<std::string> kernels;
   Device& device;
   Binding binding;
   std::vector<Buffer> scratch;
@@ -132,16 +148,7 @@ gdn_view Runner::add_output(const std::string& name, int64_t heads, int64_t dim)
 void Runner::checkpoint() { state_->binding.checkpoint(); }
 void Runner::check_untouched() const { state_->binding.check(false); }
 
-std::vector<std::string> Runner::kernels() const {
-  std::vector<std::string> names;
-  for (const int64_t length : state_->lengths) {
-    if (length <= 0) continue;
-    const char* name = plan().kernel_for(length).name;
-    if (std::count(names.begin(), names.end(), name) == 0) names.emplace_back(name);
-  }
-  if (names.empty()) names.emplace_back(plan().kernel_for(0).name);
-  return names;
-}
+std::vector<std::string> Runner::kernels() const { return state_->kernels; }
 
 const gdnkit::Plan& Runner::plan() const { return state_->plan; }
 Device& Runner::device() const { return state_->device; }
@@ -171,6 +178,12 @@ std::string why_unsupported(const Case& c, const Settings& settings) {
   const gdnkit::Config config = configure(c, settings);
   try {
     const gdnkit::Plan plan(config);
+    for (const int64_t length : c.lengths()) {
+      const gdnkit::KernelInfo taken = kernel_for(plan, c, length);
+      if (settings.kernel.empty() || settings.kernel == taken.name) continue;
+      return "kernel: " + settings.kernel + " leaves a sequence of " + std::to_string(length) +
+             " tokens to " + taken.name + ": " + taken.reason;
+    }
     return "";
   } catch (const gdnkit::Error& error) {
     if (error.status() != GDN_UNSUPPORTED && error.status() != GDN_UNAVAILABLE) throw;

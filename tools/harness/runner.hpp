@@ -77,7 +77,8 @@ Tensors reference(const Case& c);
 // The answers that the case carries, and the reference's for the outputs it has none for.
 Tensors answers(const Case& c);
 
-// Why `settings` cannot compute the case (an unsupported plan, a missing device), or "".
+// Why `settings` cannot compute the case (an unsupported plan, a missing device, a tree that
+// the named kernel leaves to another), or "".
 std::string why_unsupported(const Case& c, const Settings& settings);
 
 }  // namespace harness

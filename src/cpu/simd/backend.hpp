@@ -21,10 +21,9 @@ inline void save_histories(const Job& job) {
   });
 }
 
-inline void run_recurrence(const Job& job, Dispatch dispatch) {
+inline void run_recurrence(const Job& job, bool chunked) {
   const Problem& problem = job.problem;
   const int64_t length = job.task.sequence.length;
-  const bool chunked = dispatch.is_chunked(length);
   if (!problem.parent_ids || length == 0) {
     Chain(job, chunked).run();
   } else if (chunked) {
@@ -64,14 +63,14 @@ inline void normalize_alone(const Job& job) {
   }
 }
 
-inline void run_job(const Job& job, Dispatch dispatch) {
+inline void run_job(const Job& job, bool chunked) {
   Tile& tile = job.buffers().tile;
   tile.key_dim = padded(job.problem.options.key_dim);
   tile.columns = padded(job.task.columns);
   switch (job.problem.operation.id) {
     case GDN_OPERATION_RUN:
     case GDN_OPERATION_VERIFY:
-      return run_recurrence(job, dispatch);
+      return run_recurrence(job, chunked);
     case GDN_OPERATION_COMMIT:
       return commit(job);
     case GDN_OPERATION_CONVOLVE:
@@ -82,36 +81,32 @@ inline void run_job(const Job& job, Dispatch dispatch) {
 }
 
 // Not inlined, so that no arithmetic can move outside the floating-point mode.
-[[gnu::noinline]] inline void run_tasks(const Problem& problem, Dispatch dispatch,
+[[gnu::noinline]] inline void run_tasks(const Problem& problem, bool chunked, Lengths lengths,
                                         const Share& share) {
   const Scratch scratch(share.scratch, problem.options);
   new (&scratch.buffers().prefetcher) Prefetcher();
-  TaskQueue queue(problem, share);
+  TaskQueue queue(problem, lengths, share);
   Task next;
   for (bool more = queue.pop(next); more;) {
     const Task task = next;
     more = queue.pop(next);
     run_job({problem, task, more ? &next : nullptr, scratch, TaskIo(problem, task, scratch),
              Snapshots(problem, task.sequence, share.snapshot_order)},
-            dispatch);
+            chunked);
   }
 }
 
-// NOLINTBEGIN(misc-definitions-in-headers)
-void run_share(const Problem& problem, Dispatch dispatch, const Share& share) {
+template <bool Chunked>
+void run_share(const Problem& problem, Lengths lengths, const Share& share) {
   const KernelFloatMode mode;
-  run_tasks(problem, dispatch, share);
+  run_tasks(problem, Chunked, lengths, share);
 }
 
-size_t scratch_bytes(const Options& options, const gdn_limits& limits) {
-  return Scratch(nullptr, options).bytes(limits.drafts != 0);
+inline size_t scratch_bytes(const Options& options, bool drafts) {
+  return Scratch(nullptr, options).bytes(drafts);
 }
 
-// The chunked algorithm works on key-major states, so the other layout first has to earn two
-// transpositions.
-int64_t chunked_from(const Options& options) {
-  return options.state_layout == GDN_STATE_LAYOUT_KV ? 2 : 8;
-}
-// NOLINTEND(misc-definitions-in-headers)
+const CpuCode kChunked = {scratch_bytes, run_share<true>};
+const CpuCode kRecurrent = {scratch_bytes, run_share<false>};
 
 }  // namespace gdn::cpu::GDN_ISA
