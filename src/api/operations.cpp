@@ -28,7 +28,7 @@ bool check_gpu_context(const gdn_context& context, Footprints& footprints) {
 }
 
 gdn_limits limits_of(const Problem& problem, int shares) {
-  const bool drafts = problem.journal != nullptr || problem.parent_ids;
+  const bool drafts = problem.needs_room_for_drafts();
   return {sizeof(gdn_limits),     problem.tokens, problem.sequences,
           problem.snapshot_count, shares,         drafts ? 1 : 0};
 }

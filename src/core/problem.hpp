@@ -49,6 +49,9 @@ struct Problem {
     return operation.writes_journal || parent_ids;
   }
 
+  // gdn_limits.drafts
+  [[nodiscard]] bool needs_room_for_drafts() const { return journal != nullptr || parent_ids; }
+
   [[nodiscard]] GDN_HOST_DEVICE Sequence sequence(int64_t n) const {
     const int64_t start = cu_seqlens ? cu_seqlens.index(n) : n * (tokens / sequences);
     const int64_t length = cu_seqlens ? cu_seqlens.index(n + 1) - start : tokens / sequences;

@@ -13,6 +13,7 @@
 
 #include "core/journal.hpp"
 #include "core/kernel.hpp"
+#include "cpu/arena.hpp"
 #include "cpu/backends.hpp"
 #include "cpu/float_mode.hpp"
 #include "cpu/partition.hpp"

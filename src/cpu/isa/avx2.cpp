@@ -35,7 +35,7 @@ GDN_INLINE Halves to_f16(Vec x) { return Halves(_mm256_cvtps_ph(x, _MM_FROUND_TO
 
 }  // namespace gdn::cpu::avx2
 
-#include "cpu/simd/backend.hpp"
+#include "cpu/simd/kernels.hpp"
 
 GDN_END_TARGET
 

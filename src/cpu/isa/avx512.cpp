@@ -57,7 +57,7 @@ GDN_INLINE Halves to_f16(Vec x) {
 
 }  // namespace gdn::cpu::avx512
 
-#include "cpu/simd/backend.hpp"
+#include "cpu/simd/kernels.hpp"
 
 #if !defined(GDNKIT_SIMDE)
 GDN_END_TARGET

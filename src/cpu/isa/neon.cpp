@@ -29,6 +29,6 @@ GDN_INLINE Halves to_f16(Vec x) { return vreinterpret_u16_f16(vcvt_f16_f32(x)); 
 
 }  // namespace gdn::cpu::neon
 
-#include "cpu/simd/backend.hpp"
+#include "cpu/simd/kernels.hpp"
 
 #endif

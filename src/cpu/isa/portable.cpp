@@ -47,4 +47,4 @@ GDN_INLINE Halves to_f16(Vec x) {
 
 }  // namespace gdn::cpu::portable
 
-#include "cpu/simd/backend.hpp"
+#include "cpu/simd/kernels.hpp"

@@ -2,7 +2,7 @@
 // strides within a row. A buffer's row is padded with zeros to whole vectors.
 #pragma once
 
-#include "cpu/simd/vector.hpp"
+#include "cpu/simd/vectors/vector.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 

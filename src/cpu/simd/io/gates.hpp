@@ -1,9 +1,9 @@
 // Turns a tile's g and beta, in any of their forms, into decays and plain betas.
 #pragma once
 
-#include "cpu/simd/math.hpp"
-#include "cpu/simd/rows.hpp"
-#include "cpu/simd/scratch.hpp"
+#include "cpu/simd/io/rows.hpp"
+#include "cpu/simd/io/tile.hpp"
+#include "cpu/simd/vectors/math.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
@@ -56,7 +56,7 @@ inline void load_betas(const Problem& problem, const Sequence& sequence, int hea
 }
 
 inline void load_decays(const Problem& problem, const Sequence& sequence, int head, int64_t first,
-                        Buffers& buffers) {
+                        IoBuffers& buffers) {
   Tile& tile = buffers.tile;
   const Tensor& dt_bias = problem.dt_bias;
   if (!problem.g) {

@@ -1,22 +1,40 @@
-// Takes one value head through a draft tree, by either algorithm.
+// Takes one value head through a draft tree as one chunk, in which a token is coupled to its
+// ancestors. It needs no state per node, only the trail of each node's k, decay and u.
 #pragma once
 
-#include "cpu/simd/chunk.hpp"
-#include "cpu/simd/job.hpp"
-#include "cpu/simd/replay.hpp"
+#include "cpu/simd/algorithms/chunked/chunked.hpp"
+#include "cpu/simd/algorithms/replay.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
-// The whole tree is one chunk in which a token is coupled to its ancestors. It needs no state per
-// node, only the trail of each node's k, decay and u.
+template <class Products>
 class ChunkedTree {
  public:
-  ChunkedTree(const Job& job, int member)
+  struct alignas(64) Buffers {
+    float decayed[2 * kChunkTokens][kPitch];  // key_query times the decay since the incoming state
+    int16_t paths[kChunkTokens][GDN_MAX_DRAFTS];
+    Coupling couplings[kChunkTokens][GDN_MAX_DRAFTS];
+  };
+
+  struct Scratch {
+    Scratch(Arena& arena, const Options& options, bool drafts)
+        : buffers(arena.take<Buffers>(drafts ? 1 : 0)),
+          trail(arena.take<float>(
+              drafts ? GDN_MAX_DRAFTS * (2 * padded(options.key_dim) + padded(options.value_dim))
+                     : 0)),
+          states(arena, options, drafts ? 2 : 0) {}
+
+    Buffers* buffers;
+    float* trail;
+    StateBuffers states;  // the incoming one, and one on its way out
+  };
+
+  ChunkedTree(const Job& job, const Scratch& scratch, int member)
       : job_(job),
         problem_(job.problem),
-        buffers_(job.buffers()),
-        tile_(buffers_.tile),
-        drafts_(job.scratch.drafts()),
+        scratch_(scratch),
+        buffers_(*scratch.buffers),
+        tile_(job.buffers.tile),
         member_(member),
         states_(job.states(GDN_STATE_LAYOUT_KV)) {}
 
@@ -24,7 +42,7 @@ class ChunkedTree {
     const Sequence& sequence = job_.task.sequence;
     job_.begin_step(member_, 0, sequence.length);
     const State incoming = states_.incoming(problem_.state_in, job_.io.head(member_),
-                                            states_.in_scratch(job_.scratch.state(0)));
+                                            states_.in_scratch(scratch_.states[0]));
 
     for (int first = 0; first < sequence.length; first += kChunkTokens) run_tile(first, incoming);
 
@@ -46,7 +64,7 @@ class ChunkedTree {
 
  private:
   [[nodiscard]] float* key(int node) const {
-    return job_.scratch.trail() + node * (2 * tile_.key_dim + tile_.columns);
+    return scratch_.trail + node * (2 * tile_.key_dim + tile_.columns);
   }
   [[nodiscard]] float* decay(int node) const { return key(node) + tile_.key_dim; }
   [[nodiscard]] float* u(int node) const { return decay(node) + tile_.key_dim; }
@@ -58,20 +76,23 @@ class ChunkedTree {
     for (int t = 0; t < tile_.tokens; ++t) {
       copy_row(key(first + t), tile_.key(t), tile_.key_dim);
       copy_row(decay(first + t), tile_.decay[t], tile_.key_dim);
-      paths[t] = path_to(first + t, *this, drafts_.paths[t]);
+      paths[t] = path_to(first + t, *this, buffers_.paths[t]);
       couple(t, paths[t]);
     }
-    if (first == 0) job_.begin_arithmetic(Chunk::work(job_.task.sequence.length, false));
+    if (first == 0)
+      job_.begin_arithmetic(Chunked<Products>::work(job_.task.sequence.length, false));
+    Products products(job_.buffers);
+    products.pack_reads(buffers_.decayed);
     for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
       const auto finish = [&](int t, Vec(&recalled)[N], Vec(&output)[N]) GDN_INLINE_LAMBDA {
         const auto ancestor_u = [&](int i) { return u(paths[t][i]); };
         const int ancestors = static_cast<int>(paths[t].size()) - 1;
         solve(t, recalled, output,
-              Earlier<decltype(ancestor_u)>{drafts_.couplings[t], ancestors, ancestor_u}, column,
+              Earlier<decltype(ancestor_u)>{buffers_.couplings[t], ancestors, ancestor_u}, column,
               tile_);
         copy_row(u(first + t) + column, tile_.u[t] + column, N * kLanes);
       };
-      project<N>(buffers_.decayed, incoming, column, buffers_, finish);
+      products.template project<N>(incoming, column, finish);
     });
     job_.io.store_outputs(member_, first);
   }
@@ -97,60 +118,26 @@ class ChunkedTree {
         store(to + i, own_key * factor);
         store(to + kPitch + i, own_query * factor);
       }
-      drafts_.couplings[t][step] = {sum(key_sum), sum(query_sum)};
+      buffers_.couplings[t][step] = {sum(key_sum), sum(query_sum)};
     }
   }
 
   void save(int64_t node, State incoming, const Tensor& tensor, int64_t slot) const {
     if (!tensor || slot < 0) return;
     const int head = job_.io.head(member_);
-    const State target =
-        states_.target(tensor, slot, head, states_.in_scratch(job_.scratch.spare_state()));
+    const State target = states_.target(tensor, slot, head, states_.in_scratch(scratch_.states[1]));
     states_.save(tensor, slot, head,
-                 replay(path_to(node, *this, drafts_.paths[0]), *this, GDN_STATE_LAYOUT_KV,
-                        incoming, target, buffers_));
+                 replay(path_to(node, *this, buffers_.paths[0]), *this, GDN_STATE_LAYOUT_KV,
+                        incoming, target, job_.buffers));
   }
 
   const Job& job_;
   const Problem& problem_;
+  const Scratch& scratch_;
   Buffers& buffers_;
   Tile& tile_;
-  DraftBuffers& drafts_;
   int member_;
   States states_;
 };
-
-// Depth first, each node decoded from its parent's state, so it has the bits of a plain decode.
-inline void run_recurrent_tree(const Job& job, int member) {
-  const Problem& problem = job.problem;
-  const Sequence& sequence = job.task.sequence;
-  const int head = job.io.head(member);
-  const States states = job.states(problem.options.state_layout);
-  const Recurrent recurrent(problem.options, job.buffers());
-  const State last = states.in_scratch(job.scratch.spare_state());
-  TreeOrder& order = job.scratch.drafts().order;
-  if (member == 0) order.build(problem, sequence);
-
-  job.begin_step(member, 0, sequence.length);
-  State levels[TreeOrder::kLevels];
-  levels[0] = states.incoming(problem.state_in, head, states.in_scratch(job.scratch.level(0)));
-  job.begin_arithmetic(Recurrent::work(1) * sequence.length);
-  for (const TreeOrder::Visit& visit : std::span(order.visits, sequence.length)) {
-    // The last token is a leaf. Its state is set aside, as other roots may yet read the slot.
-    const bool is_last = visit.node == sequence.length - 1;
-    const State to = is_last ? last : states.in_scratch(job.scratch.level(visit.level));
-    job.io.load_keys(visit.node, 1);
-    job.io.load_values(member, visit.node);
-    recurrent.run(0, 1, levels[visit.parent_level], to, to);
-    levels[visit.level] = to;
-    job.io.store_outputs(member, visit.node);
-
-    const Snapshots snapshots = job.snapshots.within(visit.node, 1);
-    for (size_t i = 0; i < snapshots.size(); ++i) {
-      states.save(problem.snapshots, snapshots.slot(i), head, to);
-    }
-  }
-  states.save(problem.state_out, sequence.write_slot, head, last);
-}
 
 }  // namespace gdn::cpu::GDN_ISA

@@ -3,7 +3,7 @@
 // The sums have the order of convolve_run, and so its bits.
 #pragma once
 
-#include "cpu/simd/convolution.hpp"
+#include "cpu/simd/layer/convolution.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
@@ -84,7 +84,7 @@ inline bool has_usual_convolution(const Problem& problem) {
 }
 
 // Convolves a sequence's only token into `to`, and saves the history if `saves`.
-inline void convolve_decode(const Channels& channels, bool saves, float* to, Buffers& buffers) {
+inline void convolve_decode(const Channels& channels, bool saves, float* to, IoBuffers& buffers) {
   const Conv& conv = channels.conv();
   const Sequence& sequence = channels.sequence;
   const TapRows<1> input(channels, channels.problem.input(channels.qkv), sequence.start);

@@ -2,8 +2,8 @@
 // padded fp32 copy.
 #pragma once
 
-#include "cpu/simd/rows.hpp"
-#include "cpu/simd/scratch.hpp"
+#include "cpu/simd/io/rows.hpp"
+#include "cpu/simd/io/tile.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
@@ -24,6 +24,24 @@ struct Slot {
   }
 };
 
+// One vector of padding keeps a column of a state from crowding into a few cache sets.
+constexpr int state_pitch(int inner) { return padded(inner) + 16; }
+
+// Room for some states, in either layout.
+class StateBuffers {
+ public:
+  StateBuffers(Arena& arena, const Options& options, int count)
+      : floats_(std::max(padded(options.key_dim) * state_pitch(options.value_dim),
+                         padded(options.value_dim) * state_pitch(options.key_dim))),
+        first_(arena.take<float>(count * floats_)) {}
+
+  float* operator[](int index) const { return first_ + index * floats_; }
+
+ private:
+  size_t floats_;
+  float* first_;
+};
+
 // to[j][i] = from[i][j], for kLanes values of i or of j and all of the other.
 inline void transpose_strip(Matrix from, int from_step, Matrix to, int to_step, int blocks) {
   for (int block = 0; block < blocks; ++block) {
@@ -39,7 +57,7 @@ inline void transpose_strip(Matrix from, int from_step, Matrix to, int to_step, 
 class States {
  public:
   // `layout` is the one that the algorithm works in, whatever the caller's is.
-  States(const Options& options, const Task& task, gdn_state_layout layout, Buffers& buffers)
+  States(const Options& options, const Task& task, gdn_state_layout layout, IoBuffers& buffers)
       : task_(task),
         key_dim_(options.key_dim),
         key_major_(layout == GDN_STATE_LAYOUT_KV),

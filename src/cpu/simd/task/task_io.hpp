@@ -1,20 +1,21 @@
 // A task's tokens on their way into the tile and out of it. Options end here.
 #pragma once
 
-#include "cpu/simd/decode_convolution.hpp"
-#include "cpu/simd/gates.hpp"
+#include "cpu/simd/io/gates.hpp"
+#include "cpu/simd/layer/decode_convolution.hpp"
+#include "cpu/simd/layer/gated_norm.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
 // Heads are named by their place in the task, and tokens count from the sequence's start.
 class TaskIo {
  public:
-  TaskIo(const Problem& problem, const Task& task, const Scratch& scratch)
+  TaskIo(const Problem& problem, const Task& task, IoBuffers& buffers, const TapBuffers& taps)
       : problem_(problem),
         options_(problem.options),
         task_(task),
-        scratch_(scratch),
-        buffers_(scratch.buffers()),
+        taps_(taps),
+        buffers_(buffers),
         tile_(buffers_.tile),
         convolves_in_passing_(task.sequence.length == 1 && problem.operation.runs_recurrence &&
                               has_usual_convolution(problem)) {}
@@ -34,19 +35,19 @@ class TaskIo {
   template <class Body>
   void for_each_owned(const Body& body) const {
     if (task_.closes_group) {
-      body(channels(kQuery), scratch_.taps(kQuery, 0));
-      body(channels(kKey), scratch_.taps(kKey, 0));
+      body(channels(kQuery), taps_.of(kQuery, 0));
+      body(channels(kKey), taps_.of(kKey, 0));
     }
-    for (int m = 0; m < task_.members; ++m) body(channels(kValue, m), scratch_.taps(kValue, m));
+    for (int m = 0; m < task_.members; ++m) body(channels(kValue, m), taps_.of(kValue, m));
   }
 
   void load_weights(int member) const {
     if (options_.conv_width == 0 || convolves_in_passing_) return;
     if (member == 0) {
-      load_taps(channels(kQuery), scratch_.taps(kQuery, 0), buffers_);
-      load_taps(channels(kKey), scratch_.taps(kKey, 0), buffers_);
+      load_taps(channels(kQuery), taps_.of(kQuery, 0), buffers_);
+      load_taps(channels(kKey), taps_.of(kKey, 0), buffers_);
     }
-    load_taps(channels(kValue, member), scratch_.taps(kValue, member), buffers_);
+    load_taps(channels(kValue, member), taps_.of(kValue, member), buffers_);
   }
 
   // Starts a tile with what the group shares.
@@ -94,7 +95,7 @@ class TaskIo {
     const Channels columns = channels(kValue, member);
     if (options_.gated_norm) {
       const Matrix direct = rows_of(problem_.o, columns, first);
-      normalize(columns, first, direct.data != nullptr ? direct : tile_.output);
+      normalize(columns, first, direct.data != nullptr ? direct : tile_.output, buffers_);
       if (direct.data != nullptr) return;
     }
     store_rows(columns.at_token(problem_.o, first), tile_.tokens, problem_.o.row_stride,
@@ -106,8 +107,8 @@ class TaskIo {
     if (convolves_in_passing_) {
       convolve_decode(channels(qkv, member), qkv == kValue || task_.closes_group, to, buffers_);
     } else {
-      load_channels(channels(qkv, member), scratch_.taps(qkv, member), first, tile_.tokens, to,
-                    pitch, buffers_);
+      load_channels(channels(qkv, member), taps_.of(qkv, member), first, tile_.tokens, to, pitch,
+                    buffers_);
     }
   }
 
@@ -115,28 +116,6 @@ class TaskIo {
   static Matrix rows_of(const Tensor& tensor, const Channels& columns, int64_t first) {
     const Row row = columns.at_token(tensor, first);
     return {row.is_direct() ? reinterpret_cast<float*>(row.data) : nullptr, tensor.row_stride};
-  }
-
-  void normalize(const Channels& columns, int64_t first, Matrix to) const {
-    const int dim = options_.value_dim;
-    const bool silu = options_.norm_activation == GDN_ACTIVATION_SILU;
-    float factors[kChunkTokens];
-    for (int t = 0; t < tile_.tokens; ++t) {
-      const float mean_square = sum_of_squares(tile_.output_copy[t], dim) / static_cast<float>(dim);
-      factors[t] = 1 / std::sqrt(mean_square + static_cast<float>(options_.norm_eps));
-    }
-    const float* weight = read_row(columns.of(problem_.norm_weight, 0), buffers_.staging[0]);
-    const Row first_z = columns.at_token(problem_.z, first);
-    for (int t = 0; t < tile_.tokens; ++t) {
-      const float* z = read_row(first_z.shifted(t * problem_.z.row_stride), buffers_.staging[1]);
-      for_each_span<kMathVectors>(dim, [&]<int N>(Block<N>, int column) GDN_INLINE_LAMBDA {
-        const VecArray<N> gate = VecArray<N>::load(z + column);
-        const VecArray<N> divisor = one_over_sigmoid(gate);
-        const VecArray<N> normed = VecArray<N>::load(tile_.output_copy[t] + column) * factors[t] *
-                                   VecArray<N>::load(weight + column);
-        ((silu ? normed * gate : normed) / divisor).store(to.row(t) + column);
-      });
-    }
   }
 
   void write_journal(int member, int64_t first) const {
@@ -160,8 +139,8 @@ class TaskIo {
   const Problem& problem_;
   const Options& options_;
   const Task& task_;
-  const Scratch& scratch_;
-  Buffers& buffers_;
+  const TapBuffers& taps_;
+  IoBuffers& buffers_;
   Tile& tile_;
   bool convolves_in_passing_;
 };

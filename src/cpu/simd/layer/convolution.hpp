@@ -1,46 +1,17 @@
 // The causal depthwise convolution of one head of q, k or v, and its history.
 #pragma once
 
-#include "cpu/simd/math.hpp"
-#include "cpu/simd/rows.hpp"
-#include "cpu/simd/scratch.hpp"
+#include "cpu/simd/io/channels.hpp"
+#include "cpu/simd/io/tile.hpp"
+#include "cpu/simd/vectors/math.hpp"
 
 namespace gdn::cpu::GDN_ISA {
-
-// Some channels of one head of q, k or v, in one sequence. Tokens count from the sequence's start.
-struct Channels {
-  const Problem& problem;
-  const Sequence& sequence;
-  Qkv qkv;
-  int head, first, count;
-
-  GDN_INLINE static Channels in_task(const Problem& problem, const Task& task, Qkv qkv,
-                                     int member = 0) {
-    if (qkv != kValue) {
-      return {problem, task.sequence, qkv, task.key_head, 0, problem.options.key_dim};
-    }
-    const int head = problem.options.value_head_of(task.key_head, task.first_member + member);
-    return {problem, task.sequence, qkv, head, task.first_column, task.columns};
-  }
-
-  [[nodiscard]] const Conv& conv() const { return problem.conv[qkv]; }
-
-  [[nodiscard]] GDN_INLINE Row of(const Tensor& tensor, int64_t row) const {
-    return channels_of(tensor, tensor.at(row, head, sequence.index), first, count);
-  }
-  [[nodiscard]] GDN_INLINE Row at_token(const Tensor& tensor, int64_t token) const {
-    return of(tensor, sequence.start + token);
-  }
-  [[nodiscard]] GDN_INLINE Row input(int64_t token) const {
-    return at_token(problem.input(qkv), token);
-  }
-};
 
 // Points rows[0 .. count) at the raw inputs that end with `token`'s: its ancestors, and before them
 // the history. `tokens` offers input(t) and parent(t).
 template <class Tokens>
 void gather_window(const Channels& channels, const Tokens& tokens, int64_t token, int count,
-                   const float** rows, Buffers& buffers) {
+                   const float** rows, IoBuffers& buffers) {
   for (; count > 0 && token >= 0; token = tokens.parent(token)) {
     --count;
     rows[count] = read_row(tokens.input(token), buffers.staging[count]);
@@ -73,7 +44,7 @@ struct CallTokens {
 // Writes the history as it stands after `token`, which may be -1, into a slot.
 template <class Tokens>
 void save_history(const Channels& channels, const Tokens& tokens, int64_t token,
-                  const Tensor& tensor, int64_t slot, Buffers& buffers) {
+                  const Tensor& tensor, int64_t slot, IoBuffers& buffers) {
   if (!tensor || slot < 0) return;
   const int taps = channels.problem.options.conv_width - 1;
   const float* rows[GDN_MAX_CONV_WIDTH];
@@ -84,8 +55,23 @@ void save_history(const Channels& channels, const Tokens& tokens, int64_t token,
   store_rows(channels.of(tensor, slot), taps, tensor.inner_stride, buffers.staging[0], kPitch);
 }
 
+// Room for the weights of a task's q, k and value heads, as load_taps leaves them.
+class TapBuffers {
+ public:
+  TapBuffers(Arena& arena, const Options& options)
+      : floats_(round_up(
+            (options.conv_width + 1) * padded(std::max(options.key_dim, options.value_dim)), 16)),
+        first_(arena.take<float>((kValue + kMaxTaskHeads) * floats_)) {}
+
+  [[nodiscard]] float* of(Qkv qkv, int member) const { return first_ + (qkv + member) * floats_; }
+
+ private:
+  size_t floats_;
+  float* first_;
+};
+
 // Puts the weights in `taps`, a row for each tap, and the bias after them.
-inline void load_taps(const Channels& channels, float* taps, Buffers& buffers) {
+inline void load_taps(const Channels& channels, float* taps, IoBuffers& buffers) {
   buffers.prefetcher.burst();
   const Conv& conv = channels.conv();
   const int width = channels.problem.options.conv_width;
@@ -100,7 +86,7 @@ inline void load_taps(const Channels& channels, float* taps, Buffers& buffers) {
 
 // Convolves `tokens` consecutive tokens of a chain, or one node of a tree.
 inline void convolve_run(const Channels& channels, const float* taps, int64_t first, int tokens,
-                         float* to, int to_pitch, Buffers& buffers) {
+                         float* to, int to_pitch, IoBuffers& buffers) {
   const Options& options = channels.problem.options;
   const int width = options.conv_width;
   const bool activated = options.conv_activation == GDN_ACTIVATION_SILU;
@@ -124,7 +110,7 @@ inline void convolve_run(const Channels& channels, const float* taps, int64_t fi
 
 // Loads up to a tile's tokens, through the convolution if the plan has one.
 inline void load_channels(const Channels& channels, const float* taps, int64_t first, int tokens,
-                          float* to, int to_pitch, Buffers& buffers) {
+                          float* to, int to_pitch, IoBuffers& buffers) {
   const Problem& problem = channels.problem;
   buffers.prefetcher.burst();
   if (problem.options.conv_width == 0) {

@@ -1,8 +1,8 @@
 // Moves a task's states and histories along the accepted path, from the journal alone.
 #pragma once
 
-#include "cpu/simd/job.hpp"
-#include "cpu/simd/replay.hpp"
+#include "cpu/simd/algorithms/replay.hpp"
+#include "cpu/simd/task/job.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
@@ -38,21 +38,14 @@ struct JournalTokens {
   }
 };
 
-// A verify's part in this: the raw inputs that a commit may need for the history.
-inline void record_raw_inputs(const Job& job) {
-  const Problem& problem = job.problem;
-  const Sequence& sequence = job.task.sequence;
-  const Journal journal(problem.journal, problem.options, problem.sequences, problem.tokens);
-  job.io.for_each_owned([&](const Channels& channels, const float* /*taps*/) {
-    for (int64_t t = 0; t < sequence.length; ++t) {
-      float* raw = journal.raw(channels.qkv, channels.head, sequence.start + t) + channels.first;
-      store_row(dense_row(raw, channels.count),
-                read_row(channels.input(t), job.buffers().staging[0]));
-    }
-  });
-}
+struct CommitScratch {
+  CommitScratch(Arena& arena, const Options& options, bool drafts)
+      : state(arena, options, drafts ? 1 : 0) {}
 
-inline void commit(const Job& job) {
+  StateBuffers state;
+};
+
+inline void commit(const Job& job, const CommitScratch& scratch) {
   const Problem& problem = job.problem;
   const Sequence& sequence = job.task.sequence;
   if (sequence.write_slot < 0) return;
@@ -60,22 +53,23 @@ inline void commit(const Job& job) {
   const int64_t accepted = problem.last_accepted.index(sequence.index);
   const gdn_state_layout layout = problem.options.state_layout;
   const States states = job.states(layout);
-  const State copy = states.in_scratch(job.scratch.state(0));
+  const State copy = states.in_scratch(scratch.state[0]);
+  int16_t nodes[GDN_MAX_DRAFTS];
 
   for (int member = 0; problem.state_out && member < job.task.members; ++member) {
     const Channels values = job.io.channels(kValue, member);
     const JournalTokens tokens{journal, values};
-    const std::span<const int16_t> path = path_to(accepted, tokens, job.scratch.drafts().paths[0]);
+    const std::span<const int16_t> path = path_to(accepted, tokens, nodes);
     job.begin_step(member, 0, 0);
     job.begin_arithmetic(replay_work(std::ssize(path)));
     const State from = states.incoming(problem.state_in, values.head, copy);
     const State to = states.target(problem.state_out, sequence.write_slot, values.head, copy);
     states.save(problem.state_out, sequence.write_slot, values.head,
-                replay(path, tokens, layout, from, to, job.buffers()));
+                replay(path, tokens, layout, from, to, job.buffers));
   }
   job.io.for_each_owned([&](const Channels& channels, const float* /*taps*/) {
     save_history(channels, JournalTokens{journal, channels}, accepted, channels.conv().history_out,
-                 sequence.write_slot, job.buffers());
+                 sequence.write_slot, job.buffers);
   });
 }
 

@@ -1,19 +1,15 @@
 // Tells the prefetcher what one tile of one value head will touch.
 #pragma once
 
-#include "cpu/simd/convolution.hpp"
-#include "cpu/simd/states.hpp"
+#include "cpu/simd/io/channels.hpp"
+#include "cpu/simd/io/states.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
 class Lookahead {
  public:
-  Lookahead(const Problem& problem, const Task& task, const Scratch& scratch)
-      : problem_(problem),
-        task_(task),
-        scratch_(scratch),
-
-        prefetcher_(scratch.buffers().prefetcher) {}
+  Lookahead(const Problem& problem, const Task& task, IoBuffers& buffers)
+      : problem_(problem), task_(task), buffers_(buffers), prefetcher_(buffers.prefetcher) {}
 
   void add_step(int member, int64_t first) const {
     const Sequence& sequence = task_.sequence;
@@ -68,7 +64,7 @@ class Lookahead {
 
   void add_state(int head) const {
     if (!problem_.state_in || task_.sequence.read_slot < 0) return;
-    const States states(problem_.options, task_, problem_.options.state_layout, scratch_.buffers());
+    const States states(problem_.options, task_, problem_.options.state_layout, buffers_);
     const Slot slot = states.slot(problem_.state_in, task_.sequence.read_slot, head);
     if (const int64_t bytes = dense_bytes(slot)) {
       prefetcher_.set_state(slot.first_row.data, bytes);
@@ -94,8 +90,7 @@ class Lookahead {
 
   const Problem& problem_;
   const Task& task_;
-  const Scratch& scratch_;
-
+  IoBuffers& buffers_;
   Prefetcher& prefetcher_;
 };
 

@@ -18,6 +18,15 @@ static_assert(alignof(UnalignedVec) == alignof(float), "some spellings of this a
 GDN_INLINE Vec load(const float* from) { return *reinterpret_cast<const UnalignedVec*>(from); }
 GDN_INLINE void store(float* to, Vec x) { *reinterpret_cast<UnalignedVec*>(to) = x; }
 
+template <int Rows, int N>
+GDN_INLINE void store_block(const Vec (&sums)[Rows][N], float* to, int64_t pitch) {
+  GDN_UNROLL
+  for (int r = 0; r < Rows; ++r) {
+    GDN_UNROLL
+    for (int n = 0; n < N; ++n) store(to + r * pitch + n * kLanes, sums[r][n]);
+  }
+}
+
 constexpr int padded(int count) { return round_up(count, kLanes); }
 
 GDN_INLINE Vec from_bf16(Halves x) { return Vec(widen(x) << 16); }

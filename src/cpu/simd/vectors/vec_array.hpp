@@ -2,7 +2,7 @@
 // leaves the CPU waiting, since it cannot look far enough ahead to overlap them.
 #pragma once
 
-#include "cpu/simd/vector.hpp"
+#include "cpu/simd/vectors/vector.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 

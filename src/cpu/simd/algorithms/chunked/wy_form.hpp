@@ -1,63 +1,68 @@
-// The chunked algorithm for a tile of a chain: 3 K V multiply-adds a token, as matrix products.
-// Decays are only ever multiplied, so a gate of any size is safe.
+// The operands of the chunk form for a tile of a chain: all that does not depend on the state.
+// Decays are only ever multiplied, so a gate of any size is safe. docs/algorithms.md derives it.
 #pragma once
 
-#include "cpu/simd/products.hpp"
+#include "cpu/simd/algorithms/chunked/substitution.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
-class Chunk {
- public:
-  // In multiply-adds on each element of the state.
-  static constexpr int64_t work(int64_t tokens, bool updates) { return (updates ? 3 : 2) * tokens; }
+constexpr int kChunkPairs = kChunkTokens * (kChunkTokens + 1) / 2;
 
-  Chunk(const Options& options, Buffers& buffers)
-      : per_channel_(options.per_channel_gate), buffers_(buffers), tile_(buffers.tile) {}
+class WyForm {
+ public:
+  struct alignas(64) Buffers {
+    float decayed[2 * kChunkTokens][kPitch];  // key_query times the decay since the incoming state
+    float carried[kChunkTokens][kPitch];      // each k times the decay up to a later token
+    float total_decay[kPitch];
+    Vec partial_products[padded(2 * kChunkPairs)];
+    Coupling products[padded(2 * kChunkPairs) / 2];  // before any scalar decay; shared by a group
+    Coupling couplings[kChunkPairs];
+  };
+
+  WyForm(const Options& options, Tile& tile, Buffers& buffers)
+      : per_channel_(options.per_channel_gate), buffers_(buffers), tile_(tile) {}
 
   // With a scalar gate the products of q and k serve every head of the group.
   void prepare_keys() const {
     if (!per_channel_) multiply_pairs<false>(buffers_.products);
   }
 
-  // Computes every u and o, and the state after the tile unless `to` is null.
-  void run(State from, State to) {
+  // Applies one head's gates, and packs the rows that read its state.
+  template <class Products>
+  void pack_reads(Products& products) {
     if (per_channel_) {
       multiply_pairs<true>(buffers_.products);
       decay_rows();
     } else {
       decay_products();
     }
-    if (to.data != nullptr && !per_channel_) carry_keys(tile_.tokens);
-
-    // All three steps on one span before the next, while its part of the state is in cache.
-    const Coupling* couplings = per_channel_ ? buffers_.products : buffers_.couplings;
-    for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
-      const auto finish = [&](int t, Vec(&recalled)[N], Vec(&output)[N]) GDN_INLINE_LAMBDA {
-        GDN_UNROLL
-        for (int n = 0; n < N; ++n) {
-          recalled[n] *= since_start_[t];
-          output[n] *= since_start_[t];
-        }
-        const auto u = [&](int s) { return tile_.u[s]; };
-        solve(t, recalled, output, Earlier<decltype(u)>{couplings + pair(t, 0), t, u}, column,
-              tile_);
-      };
-      project<N>(per_channel_ ? buffers_.decayed : tile_.key_query, from, column, buffers_, finish);
-      if (to.data != nullptr) update<N>(tile_.tokens, from, to, column, buffers_);
-    });
+    products.pack_reads(per_channel_ ? buffers_.decayed : tile_.key_query);
   }
 
-  // After `run`: the state after the tile's first `tokens` tokens.
-  void state_after(int tokens, State from, State to) const {
+  // Right after pack_reads, which with a per-channel gate has carried the keys that far already.
+  template <class Products>
+  void pack_writes_of_tile(Products& products) const {
+    if (!per_channel_) carry_keys(tile_.tokens);
+    products.pack_writes(buffers_.carried, buffers_.total_decay, tile_.tokens);
+  }
+
+  // For the state after the tile's first `tokens` tokens.
+  template <class Products>
+  void pack_writes(Products& products, int tokens) const {
     carry_keys(tokens);
-    for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
-      update<N>(tokens, from, to, column, buffers_);
-    });
+    products.pack_writes(buffers_.carried, buffers_.total_decay, tokens);
   }
 
- private:
+  // Token t's coupling to token s <= t is at pair(t, s).
+  [[nodiscard]] const Coupling* couplings() const {
+    return per_channel_ ? buffers_.products : buffers_.couplings;
+  }
   static constexpr int pair(int t, int s) { return t * (t + 1) / 2 + s; }
 
+  // The factor that token t's reads of the incoming state still lack.
+  [[nodiscard]] float since_start(int t) const { return since_start_[t]; }
+
+ private:
   // k_t . k_s and q_t . k_s for s <= t. A per-channel decay belongs inside these sums, so each k_s
   // is then carried along from token to token.
   template <bool Decay>

@@ -3,7 +3,7 @@
 // the result, so within a tile a token costs one pass and not two.
 #pragma once
 
-#include "cpu/simd/states.hpp"
+#include "cpu/simd/io/states.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 

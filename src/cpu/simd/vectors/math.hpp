@@ -1,7 +1,7 @@
 // Elementwise functions. A lane's result depends on that lane alone, and NaN stays NaN.
 #pragma once
 
-#include "cpu/simd/vec_array.hpp"
+#include "cpu/simd/vectors/vec_array.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 

@@ -2,7 +2,7 @@
 // snapshot. It gives the bits that the recurrent algorithm gives, in one pass over the state.
 #pragma once
 
-#include "cpu/simd/recurrent.hpp"
+#include "cpu/simd/algorithms/recurrent/sweeps.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
@@ -55,7 +55,7 @@ std::span<const int16_t> path_to(int64_t node, const Tokens& tokens,
 // Returns where the result is: in `to`, or still in `from` if the path is empty.
 template <class Tokens>
 State replay(std::span<const int16_t> path, const Tokens& tokens, gdn_state_layout layout,
-             State from, State to, Buffers& buffers) {
+             State from, State to, IoBuffers& buffers) {
   Tile& tile = buffers.tile;
   for (size_t first = 0; first < path.size(); first += kChunkTokens) {
     tile.tokens = static_cast<int>(std::min<size_t>(kChunkTokens, path.size() - first));

@@ -1,0 +1,100 @@
+// The two matrix products of the chunk form, which are nearly all its work. An operand is packed
+// once for a tile, then multiplied span by span. A kernel for other instructions replaces this
+// class.
+#pragma once
+
+#include "cpu/simd/io/states.hpp"
+#include "cpu/simd/io/tile.hpp"
+
+namespace gdn::cpu::GDN_ISA {
+
+// sums[r] += the sum over i of a[r * RowStep + i * DepthStep] times row i of b.
+template <int RowStep, int DepthStep, int Rows, int N>
+GDN_INLINE void accumulate(Vec (&sums)[Rows][N], const float* a, const float* b, int64_t b_pitch,
+                           int depth) {
+  const float* const end = a + depth * DepthStep;
+  do {
+    Vec row[N];
+    GDN_UNROLL
+    for (int n = 0; n < N; ++n) row[n] = load(b + n * kLanes);
+    GDN_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      const Vec factor = splat(a[r * RowStep]);
+      GDN_UNROLL
+      for (int n = 0; n < N; ++n) sums[r][n] = fma(factor, row[n], sums[r][n]);
+    }
+    a += DepthStep;
+    b += b_pitch;
+  } while (a != end);
+}
+
+// Multiply-adds take fp32 rows where they lie, so packing them only notes their place.
+class Fp32Products {
+ public:
+  explicit Fp32Products(IoBuffers& buffers) : buffers_(buffers) {}
+
+  // Each token's k and q, in turn, as they are to meet the incoming state.
+  void pack_reads(ConstRows rows) { reads_ = rows; }
+
+  // The keys of the tile's first `tokens` tokens and the state's decay, both up to the last of
+  // them.
+  void pack_writes(ConstRows keys, const float* decay, int tokens) {
+    writes_ = keys;
+    decay_ = decay;
+    written_tokens_ = tokens;
+  }
+
+  // Multiplies the reads by N vectors of the state's columns, and hands each token's two results to
+  // finish(t, recalled, output) in token order, while they are still in registers.
+  template <int N, class Finish>
+  [[gnu::noinline]] void project(State state, int column, const Finish& finish) const {
+    IoBuffers& buffers = buffers_;
+    const ConstRows rows = reads_;
+    // Rows of the state between two turns of the prefetcher. A short tile has more to fetch on
+    // each.
+    const int stretch = buffers.tile.tokens < kChunkTokens / 2 ? 8 : 64;
+    const int key_dim = buffers.tile.key_dim;
+    const auto project_block = [&]<int Rows>(Block<Rows>, int first) GDN_INLINE_LAMBDA {
+      Vec sums[Rows][N] = {};
+      for (int k = 0; k < key_dim; k += stretch) {
+        const int depth = std::min(stretch, key_dim - k);
+        buffers.prefetcher.advance(Rows * N * depth);
+        accumulate<kPitch, 1>(sums, rows[first] + k, state.row(k) + column, state.pitch, depth);
+      }
+      GDN_UNROLL
+      for (int r = 0; r < Rows; r += 2) finish((first + r) / 2, sums[r], sums[r + 1]);
+    };
+    for_each_block<kProductRows, 2>(0, 2 * buffers.tile.tokens, project_block);
+  }
+
+  // to = diag(decay) from + writes^T u
+  template <int N>
+  [[gnu::noinline]] void update(State from, State to, int column) const {
+    IoBuffers& buffers = buffers_;
+    const ConstRows keys = writes_;
+    const float* const decays = decay_;
+    const int tokens = written_tokens_;
+    const auto update_block = [&]<int Rows>(Block<Rows>, int first) GDN_INLINE_LAMBDA {
+      buffers.prefetcher.advance(Rows * N * tokens);
+      Vec sums[Rows][N];
+      const float* source = from.row(first) + column;
+      GDN_UNROLL
+      for (int r = 0; r < Rows; ++r, source += from.pitch) {
+        const Vec decay = splat(decays[first + r]);
+        GDN_UNROLL
+        for (int n = 0; n < N; ++n) sums[r][n] = decay * load(source + n * kLanes);
+      }
+      accumulate<1, kPitch>(sums, keys[0] + first, buffers.tile.u[0] + column, kPitch, tokens);
+      store_block(sums, to.row(first) + column, to.pitch);
+    };
+    for_each_block<kProductRows, 2>(0, buffers.tile.key_dim, update_block);
+  }
+
+ private:
+  IoBuffers& buffers_;
+  ConstRows reads_ = nullptr, writes_ = nullptr;
+  const float* decay_ = nullptr;
+  int written_tokens_ = 0;
+};
+
+}  // namespace gdn::cpu::GDN_ISA

@@ -1,0 +1,54 @@
+// One task with all that it needs to run.
+#pragma once
+
+#include "cpu/simd/task/lookahead.hpp"
+#include "cpu/simd/task/snapshots.hpp"
+#include "cpu/simd/task/task_io.hpp"
+
+namespace gdn::cpu::GDN_ISA {
+
+struct Job {
+  const Problem& problem;
+  const Task& task;
+  const Task* next_task;  // of this share, if any
+  IoBuffers& buffers;
+  TaskIo io;
+  Snapshots snapshots;
+
+  [[nodiscard]] bool is_tree() const { return problem.parent_ids && task.sequence.length > 0; }
+
+  [[nodiscard]] States states(gdn_state_layout layout) const {
+    return {problem.options, task, layout, buffers};
+  }
+
+  // Those of these tokens, unless the call keeps only histories.
+  [[nodiscard]] Snapshots state_snapshots(int64_t first, int tokens) const {
+    return snapshots.within(first, problem.snapshots ? tokens : 0);
+  }
+
+  [[nodiscard]] int tokens_from(int64_t first) const {
+    return static_cast<int>(std::min<int64_t>(kChunkTokens, task.sequence.length - first));
+  }
+
+  // A step is `tokens` tokens of one head. While it runs, the step after it is fetched.
+  void begin_step(int member, int64_t first, int64_t tokens) const {
+    buffers.prefetcher.clear();
+    if (member + 1 < task.members) {
+      Lookahead(problem, task, buffers).add_step(member + 1, first);
+    } else if (first + tokens < task.sequence.length) {
+      Lookahead(problem, task, buffers).add_step(0, first + tokens);
+    } else if (next_task != nullptr) {
+      Lookahead(problem, *next_task, buffers).add_step(0, 0);
+    }
+    buffers.prefetcher.burst();
+    if (first == 0 && tokens > 0) io.load_weights(member);
+  }
+
+  // `work` is what the step does to each element of the state, in its algorithm's unit.
+  void begin_arithmetic(int64_t work) const {
+    const Tile& tile = buffers.tile;
+    buffers.prefetcher.pace(work * tile.key_dim * tile.columns / kLanes);
+  }
+};
+
+}  // namespace gdn::cpu::GDN_ISA
