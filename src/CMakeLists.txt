@@ -15,6 +15,7 @@ if(GDNKIT_OPENMP)
   find_package(OpenMP QUIET COMPONENTS CXX)
 endif()
 if(GDNKIT_OPENMP AND OpenMP_CXX_FOUND)
+  target_sources(gdnkit_objects PRIVATE api/fork.cpp)
   set_source_files_properties(api/shares.cpp PROPERTIES
     COMPILE_FLAGS "${OpenMP_CXX_FLAGS}" INCLUDE_DIRECTORIES "${OpenMP_CXX_INCLUDE_DIRS}")
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)

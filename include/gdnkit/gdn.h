@@ -225,6 +225,7 @@ typedef struct gdn_conv {
 } gdn_conv;
 
 /* The tensors of one call. Numbers are f32, bf16 or f16 and indices i32 or i64, per tensor.
+ * cu_seqlens may end before T: the tokens after it are not read, and their outputs are zeros.
  *
  * Two variations on the shapes below spare the caller any repacking:
  * - If q is [N, L, Hk, K], every T axis is [N, L]: N sequences of L tokens, without cu_seqlens.
@@ -241,20 +242,23 @@ typedef struct gdn_call {
   gdn_view beta;       /* [T, Hv] */
   gdn_view A_log;      /* [Hv]; with the softplus and bounded gates */
   gdn_view dt_bias;    /* [Hv], or [Hv, K] with per_channel_gate; optional with those gates */
-  gdn_view cu_seqlens; /* [N + 1], rising from 0 to T; optional: one sequence */
+  gdn_view cu_seqlens; /* [N + 1], rising from 0; optional: one sequence */
   gdn_view o;          /* [T, Hv, V], optional */
 
   /* Give the same view as state_in and state_out to make it a pool; equal slots then mean in place.
    * Many sequences may read a slot; one that is written may not be used by another. A pool takes
-   * both lists of slots or neither, and with a convolution it needs the histories too. */
+   * both lists of slots or neither, and with a convolution it needs the histories too.
+   * An empty sequence that works in place uses no slot, so padding may name any. */
   gdn_view state_in;    /* per state_layout; optional: zeros */
   gdn_view state_out;   /* per state_layout; optional */
   gdn_view read_slots;  /* [N]; -1 starts from zeros; optional: sequence n reads slot n */
   gdn_view write_slots; /* [N]; -1 writes nothing; optional: sequence n writes slot n */
 
+  /* `snapshots` may be the pool. A snapshot then takes a slot that is not otherwise used, or the
+   * one that its sequence alone reads and does not write. */
   gdn_view snapshot_at;    /* [M] positions among the T tokens, in any order; optional */
   gdn_view snapshot_slots; /* [M]; -1 skips one; optional: snapshot m goes to slot m */
-  gdn_view snapshots;      /* per state_layout; may be the pool, in slots not otherwise used */
+  gdn_view snapshots;      /* per state_layout */
 
   gdn_view parent_ids;    /* [T] an earlier token of the sequence, or -1; optional: a chain */
   gdn_view last_accepted; /* [N] a token of the sequence, or -1; for gdn_commit */
@@ -295,7 +299,7 @@ typedef struct gdn_context {
   void* workspace; /* on the plan's device; any alignment, any contents */
   size_t workspace_bytes;
 
-  /* CPU. The work is cut into `threads` shares; the default, 0, is OpenMP's setting. */
+  /* CPU. The work is cut into at most `threads` shares; the default, 0, is OpenMP's setting. */
   int32_t threads;
   /* The default, GDN_ALL_SHARES, does the whole call. A caller that is already inside its own
    * workers has each pass its index here, with the same call and `threads`. They may pass one
@@ -345,7 +349,8 @@ GDN_API gdn_status gdn_verify(const gdn_plan* plan, const gdn_call* call,
 
 /* Moves each verified sequence to just after its last_accepted token. It uses only the journal,
  * last_accepted, the states, the histories and their slots, so the verify's struct can be passed
- * again after its inputs are gone. What the verify read from the slots must still be there. */
+ * again after its inputs are gone. What the verify read from the slots must still be there.
+ * A sequence with write slot -1, or with nothing accepted in place, is skipped unchecked. */
 GDN_API gdn_status gdn_commit(const gdn_plan* plan, const gdn_call* call,
                               const gdn_context* context);
 

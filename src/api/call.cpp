@@ -47,6 +47,16 @@ bool bind_operands(const gdn_call& call, TokenAxes token_axes, BoundCall& bound)
   return true;
 }
 
+void find_pools(Problem& problem) {
+  const auto add = [&](const Tensor& in, const Tensor& out, const Tensor& snapshots) {
+    problem.writes_slots |= static_cast<bool>(out);
+    problem.in_place &= !out || out.is(in);
+    problem.snapshots_in_pool |= snapshots.is(in);
+  };
+  add(problem.state_in, problem.state_out, problem.snapshots);
+  for (const Conv& conv : problem.conv) add(conv.history_in, conv.history_out, conv.snapshots);
+}
+
 // A commit does not know its tokens yet, so for it this is only the least size.
 bool bind_journal(const gdn_call& call, BoundCall& bound) {
   Problem& problem = bound.problem;
@@ -67,9 +77,10 @@ bool bind_journal(const gdn_call& call, BoundCall& bound) {
   return true;
 }
 
-// As far as shapes tell. With cu_seqlens, each length is checked where the indices live.
+// With cu_seqlens, each length is checked where the indices live.
 bool check_draft_count(const Problem& problem) {
-  return !problem.has_drafts() || problem.tokens <= problem.sequences * GDN_MAX_DRAFTS ||
+  return !problem.has_drafts() || problem.cu_seqlens ||
+         problem.tokens <= problem.sequences * GDN_MAX_DRAFTS ||
          refuse("q: found ", problem.tokens, " tokens in ", problem.sequences,
                 " sequences, expected at most ", int{GDN_MAX_DRAFTS}, " a sequence",
                 problem.operation.writes_journal ? " in a verify" : " with parent_ids");
@@ -90,9 +101,10 @@ bool bind_call(const Options& options, const Operation& operation, const gdn_cal
   problem.tokens = sizes.token_axes.tokens();
   problem.sequences = sizes.sequences;
   problem.snapshot_count = sizes.snapshots;
-  return bind_operands(call, sizes.token_axes, bound) && check_draft_count(problem) &&
-         bind_journal(call, bound) && check_pool(options, operation, call) &&
-         check_default_slots(problem, bound.slot_rules);
+  if (!bind_operands(call, sizes.token_axes, bound)) return false;
+  find_pools(problem);
+  return check_draft_count(problem) && bind_journal(call, bound) &&
+         check_pool(options, operation, call) && check_default_slots(problem, bound.slot_rules);
 }
 
 }  // namespace gdn

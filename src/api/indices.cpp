@@ -13,13 +13,9 @@ bool check_cu_seqlens(const Problem& problem) {
   if (start != 0) return refuse("cu_seqlens[0]: found ", start, ", expected 0");
   for (int64_t n = 1; n <= problem.sequences; ++n) {
     const int64_t end = problem.cu_seqlens.index(n);
-    if (n == problem.sequences && end != problem.tokens) {
-      return refuse("cu_seqlens[", n, "]: found ", end, ", expected the number of tokens, ",
-                    problem.tokens);
-    }
     if (end < start || end > problem.tokens) {
       return refuse("cu_seqlens[", n, "]: found ", end, ", expected ", start, " to ",
-                    problem.tokens, ", rising from 0 to the number of tokens");
+                    problem.tokens, ", rising from 0 to at most the number of tokens");
     }
     if (problem.has_drafts() && end - start > GDN_MAX_DRAFTS) {
       return refuse("cu_seqlens: found ", end - start, " tokens in sequence ", n - 1,
@@ -46,11 +42,12 @@ bool check_parents(const Problem& problem) {
 }
 
 bool check_snapshot_positions(const Problem& problem) {
+  const int64_t tokens = problem.first_padding_token();
   for (int64_t m = 0; m < problem.snapshot_count; ++m) {
     const int64_t position = problem.snapshot_at.index(m);
-    if ((position < 0 || position >= problem.tokens) && problem.snapshot_slot(m) != -1) {
-      return refuse("snapshot_at[", m, "]: found ", position, ", expected one of the call's ",
-                    problem.tokens, " tokens, counted from 0");
+    if ((position < 0 || position >= tokens) && problem.snapshot_slot(m) != -1) {
+      return refuse("snapshot_at[", m, "]: found ", position, ", expected one of the ", tokens,
+                    " tokens of the call's sequences, counted from 0");
     }
   }
   return true;

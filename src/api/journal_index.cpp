@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "api/error.hpp"
-#include "api/sizes.hpp"
 #include "core/journal.hpp"
+#include "core/snapshots.hpp"
 
 namespace gdn {
 namespace {
@@ -58,10 +58,7 @@ bool check_header(const Problem& commit) {
     return refuse("last_accepted: found ", commit.sequences, " entries, expected the journal's ",
                   header.sequences, " sequences");
   }
-  if (header.tokens < 0 || header.tokens > header.sequences * GDN_MAX_DRAFTS ||
-      header.tokens > kMaxTokens) {
-    return refuse_damaged();
-  }
+  if (header.tokens < 0 || header.tokens > kMaxTokens) return refuse_damaged();
   const int64_t needed = Journal::open(commit.journal, commit.options).bytes();
   return commit.journal_bytes >= static_cast<uint64_t>(needed) ||
          refuse("journal_bytes: found ", commit.journal_bytes, ", expected at least the ", needed,
@@ -82,15 +79,22 @@ bool is_sound(const Journal& journal, const JournalSequence& entry, int64_t star
 
 bool check_sequence(const Problem& commit, int64_t n, const JournalSequence& entry,
                     bool states_at_rest) {
+  const Sequence sequence = commit.named_sequence(n);
+  if (commit.is_idle(sequence)) return true;
   const int64_t accepted = commit.last_accepted.index(n);
   if (accepted < -1 || accepted >= entry.length) {
     return refuse("last_accepted[", n, "]: found ", accepted, ", expected -1 or one of the ",
                   entry.length, " tokens that the sequence verified, counted from 0");
   }
-  const int64_t slot = commit.sequence(n).read_slot;
+  if (entry.length == 0) return true;
+  const int64_t slot = sequence.read_slot;
   if (slot != entry.read_slot) {
     return refuse("read_slots[", n, "]: found ", slot, ", expected ", entry.read_slot,
                   ", which the journal's verify read");
+  }
+  if (entry.state_mark == kOverwrittenMark) {
+    return refuse("journal: found that the verify put a snapshot into slot ", slot,
+                  ", which sequence ", n, " read, expected that state to be left for the commit");
   }
   if (reads_state(commit, slot) != (entry.state_mark != 0)) {
     return refuse("state_in: found ", commit.state_in ? "a view" : "no view",
@@ -104,13 +108,17 @@ bool check_sequence(const Problem& commit, int64_t n, const JournalSequence& ent
 
 }  // namespace
 
-void write_journal_index(const Problem& verify) {
+void write_journal_index(const Problem& verify, std::span<const int64_t> snapshot_order) {
   const Journal journal(verify.journal, verify.options, verify.sequences, verify.tokens);
   journal.header() = {journal_signature(verify.options), verify.sequences, verify.tokens, 0};
   for (int64_t n = 0; n < verify.sequences; ++n) {
     const Sequence sequence = verify.sequence(n);
+    // Such a state is not sampled, as another share may already be writing it.
+    const bool overwritten =
+        verify.snapshots_in_pool &&
+        Snapshots(verify, sequence, snapshot_order).has_slot(sequence.read_slot);
     journal.sequence(n) = {sequence.start, sequence.length, sequence.read_slot,
-                           state_mark(verify, sequence.read_slot)};
+                           overwritten ? kOverwrittenMark : state_mark(verify, sequence.read_slot)};
     for (int64_t token = 0; token < sequence.length; ++token) {
       journal.parent(sequence.start + token) = static_cast<int32_t>(verify.parent(sequence, token));
     }
@@ -127,7 +135,7 @@ bool check_journal_index(const Problem& commit, bool states_at_rest) {
     if (!check_sequence(commit, n, entry, states_at_rest)) return false;
     start += entry.length;
   }
-  return start == journal.header().tokens || refuse_damaged();
+  return true;
 }
 
 }  // namespace gdn

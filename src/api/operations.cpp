@@ -3,6 +3,7 @@
 #include "api/config.hpp"
 #include "api/indices.hpp"
 #include "api/journal_index.hpp"
+#include "api/padding.hpp"
 #include "api/shares.hpp"
 #include "api/structs.hpp"
 #include "api/workspace.hpp"
@@ -27,10 +28,10 @@ bool check_gpu_context(const gdn_context& context, Footprints& footprints) {
          refuse("status_word: found a misaligned pointer, expected a multiple of 4 bytes");
 }
 
-gdn_limits limits_of(const Problem& problem, int shares) {
+gdn_limits limits_of(const Problem& problem, int threads) {
   const bool drafts = problem.needs_room_for_drafts();
   return {sizeof(gdn_limits),     problem.tokens, problem.sequences,
-          problem.snapshot_count, shares,         drafts ? 1 : 0};
+          problem.snapshot_count, threads,        drafts ? 1 : 0};
 }
 
 bool check_workspace(const gdn_context& context, const gdn_limits& limits, uint64_t needed) {
@@ -43,9 +44,10 @@ bool check_workspace(const gdn_context& context, const gdn_limits& limits, uint6
   return check_not_null("workspace", context.workspace);
 }
 
+// Tokens without a sequence are padding, whose outputs are written too.
 bool has_work(const Problem& problem) {
-  const bool tokens_alone = problem.operation.sized_by == SizedBy::kValues;
-  return tokens_alone ? problem.tokens > 0 : problem.sequences > 0;
+  return problem.tokens > 0 ||
+         (problem.sequences > 0 && problem.operation.sized_by != SizedBy::kValues);
 }
 
 const Route& route_of(const gdn_plan& plan, const Problem& problem) {
@@ -57,44 +59,44 @@ struct CpuJob {
   const Problem& problem;
   const WorkspaceLayout& layout;
   void* workspace;
-  int shares;
   std::span<const int64_t> snapshot_order;
 
   static void run_share(void* data, int32_t index) {
     const CpuJob& job = *static_cast<const CpuJob*>(data);
-    const Share share{index, job.shares, job.layout.slice(job.workspace, index).scratch,
+    const Share share{index, job.layout.shares(), job.layout.scratch(job.workspace, index),
                       job.snapshot_order};
     for (const Choice& choice : job.route.choices()) {
       choice.kernel->cpu_code->run_share(job.problem, choice.lengths, share);
     }
+    zero_padding_rows(job.problem, share);
   }
 };
 
 // When the caller runs the shares, each comes through here on its own. They all reach one verdict,
 // since no check reads what another share may already be writing.
 gdn_status run_on_cpu(const gdn_plan& plan, const BoundCall& bound, const gdn_context& context,
-                      const WorkspaceLayout& layout, int shares) {
+                      const WorkspaceLayout& layout) {
   const Problem& problem = bound.problem;
   const int first_share = std::max(context.share, 0);
-  const bool alone = context.share == GDN_ALL_SHARES || shares == 1;
-  const WorkspaceLayout::Slice slice = layout.slice(context.workspace, first_share);
-  if (!check_token_indices(problem) || !check_slots(problem, bound.slot_rules, slice.slot_uses) ||
+  const bool alone = context.share == GDN_ALL_SHARES || context.threads == 1;
+  const WorkspaceLayout::Checks room = layout.checks(context.workspace, first_share);
+  if (!check_token_indices(problem) || !check_slots(problem, bound.slot_rules, room.slot_uses) ||
       (problem.operation.reads_journal && !check_journal_index(problem, alone))) {
     return GDN_INVALID_ARGUMENT;
   }
-  if (problem.operation.writes_journal && first_share == 0) write_journal_index(problem);
-  if (!has_work(problem)) return GDN_OK;
-  CpuJob job{route_of(plan, problem), problem, layout,
-             context.workspace,       shares,  order_snapshots(problem, slice.snapshot_order)};
-  run_shares(context, shares, CpuJob::run_share, &job);
+  CpuJob job{route_of(plan, problem), problem, layout, context.workspace,
+             order_snapshots(problem, room.snapshot_order)};
+  if (problem.operation.writes_journal && first_share == 0) {
+    write_journal_index(problem, job.snapshot_order);
+  }
+  if (has_work(problem)) run_shares(context, layout.shares(), CpuJob::run_share, &job);
   return GDN_OK;
 }
 
 gdn_status launch_on_gpu(const gdn_plan& plan, const Problem& problem, const gdn_context& context,
                          const WorkspaceLayout& layout) {
   if (!has_work(problem)) return GDN_OK;
-  const Launch launch{layout.slice(context.workspace, 0).scratch, context.stream,
-                      context.status_word};
+  const Launch launch{layout.scratch(context.workspace, 0), context.stream, context.status_word};
   const Lengths chunked = route_of(plan, problem).lengths_of(Algorithm::kChunked);
   const char* error = plan.backend->launch(problem, chunked, launch);
   if (error == nullptr) return GDN_OK;
@@ -116,14 +118,14 @@ gdn_status perform(gdn_operation operation, const gdn_plan* plan, const gdn_call
       !(plan->on_cpu() ? check_threads(*context) : check_gpu_context(*context, bound.footprints))) {
     return GDN_INVALID_ARGUMENT;
   }
-  const int shares = plan->on_cpu() ? share_count(context->threads) : 1;
-  const gdn_limits limits = limits_of(bound.problem, shares);
+  const int threads = plan->on_cpu() ? thread_count(context->threads) : 1;
+  const gdn_limits limits = limits_of(bound.problem, threads);
   const WorkspaceLayout layout(*plan, limits);
   bound.footprints.add_buffer("workspace", context->workspace, context->workspace_bytes, true);
   if (!check_workspace(*context, limits, layout.bytes()) || !bound.footprints.check_disjoint()) {
     return GDN_INVALID_ARGUMENT;
   }
-  return plan->on_cpu() ? run_on_cpu(*plan, bound, *context, layout, shares)
+  return plan->on_cpu() ? run_on_cpu(*plan, bound, *context, layout)
                         : launch_on_gpu(*plan, bound.problem, *context, layout);
 }
 

@@ -54,9 +54,6 @@ bool read_sequence_sizes(const gdn_call& call, CallSizes& sizes) {
       return refuse("cu_seqlens: found a view, expected none, since q is [N, L, Hk, K]");
     }
     if (!read_count("cu_seqlens", call.cu_seqlens, 1, sizes.sequences)) return false;
-    if (sizes.sequences == 0 && sizes.token_axes.tokens() > 0) {
-      return refuse("cu_seqlens: found 1 entry, expected 2 or more, since there are tokens");
-    }
   }
   return !is_present(call.snapshot_at) ||
          read_count("snapshot_at", call.snapshot_at, 0, sizes.snapshots);

@@ -6,8 +6,6 @@
 
 namespace gdn {
 
-// Far beyond any memory, yet low enough that no size computed from them overflows.
-constexpr int64_t kMaxTokens = int64_t{1} << 36;
 constexpr int64_t kMaxEntries = INT32_MAX;  // sequences or snapshots
 
 struct CallSizes {

@@ -1,6 +1,7 @@
 #include "api/slots.hpp"
 
 #include <algorithm>
+#include <tuple>
 
 #include "api/error.hpp"
 
@@ -33,9 +34,13 @@ bool check_slot(const SlotRules& rules, int role, int64_t user, int64_t slot) {
 // Lists every use of a slot. A sequence that works in place is one use with two roles.
 bool collect(const Problem& problem, const SlotRules& rules, SlotUse*& end) {
   for (int32_t n = 0; n < problem.sequences; ++n) {
-    const int64_t read = problem.read_slots ? problem.read_slots.index(n) : n;
-    const int64_t write = problem.write_slots ? problem.write_slots.index(n) : n;
+    const Sequence named = problem.named_sequence(n);
+    const int64_t read = named.read_slot;
+    const int64_t write = named.write_slot;
+    const bool idle = problem.is_idle(named);
+    if (idle && problem.operation.reads_journal) continue;
     if (!check_slot(rules, kRead, n, read) || !check_slot(rules, kWrite, n, write)) return false;
+    if (idle) continue;
     if (read >= 0) *end++ = {read, n, 1 << kRead | (read == write ? 1 << kWrite : 0)};
     if (write >= 0 && write != read) *end++ = {write, n, 1 << kWrite};
   }
@@ -57,16 +62,24 @@ bool refuse_clash(int64_t slot, int role, int32_t user, int other_role, int32_t 
                 ", expected a slot that nothing else in the call uses");
 }
 
-// `uses` all name one slot.
-bool check_sharing(std::span<const SlotUse> uses, const SlotRules& rules) {
+bool is_own_snapshot(const Problem& problem, int32_t reader, int32_t snapshot) {
+  const Sequence sequence = problem.sequence(reader);
+  const int64_t token = problem.snapshot_at.index(snapshot) - sequence.start;
+  return token >= 0 && token < sequence.length;
+}
+
+// `uses` all name one slot. Snapshots come first, so that every reader is held against them.
+bool check_sharing(const Problem& problem, std::span<const SlotUse> uses, const SlotRules& rules) {
   const SlotUse* holders[kSlotRoles] = {};
   for (const SlotUse& use : uses) {
     for (int role = 0; role < kSlotRoles; ++role) {
       if ((use.roles >> role & 1) == 0) continue;
       for (int held = 0; held < kSlotRoles; ++held) {
-        if (holders[held] != nullptr && holders[held] != &use && rules.clash[role][held]) {
-          return refuse_clash(use.slot, role, use.user, held, holders[held]->user);
-        }
+        const SlotUse* holder = holders[held];
+        if (holder == nullptr || holder == &use || !rules.clash[role][held]) continue;
+        if (role == kRead && held == kSnapshot && is_own_snapshot(problem, use.user, holder->user))
+          continue;
+        return refuse_clash(use.slot, role, use.user, held, holder->user);
       }
       if (holders[role] == nullptr) holders[role] = &use;
     }
@@ -91,12 +104,13 @@ bool check_default_slots(const Problem& problem, const SlotRules& rules) {
 bool check_slots(const Problem& problem, const SlotRules& rules, SlotUse* scratch) {
   SlotUse* end = scratch;
   if (!collect(problem, rules, end)) return false;
-  std::sort(scratch, end, [](const SlotUse& a, const SlotUse& b) {
-    return a.slot != b.slot ? a.slot < b.slot : a.user < b.user;
-  });
+  const auto rank = [](const SlotUse& use) {
+    return std::tuple(use.slot, use.roles != 1 << kSnapshot, use.user);
+  };
+  std::sort(scratch, end, [&](const SlotUse& a, const SlotUse& b) { return rank(a) < rank(b); });
   for (const SlotUse *first = scratch, *last = first; first != end; first = last) {
     while (last != end && last->slot == first->slot) ++last;
-    if (last - first > 1 && !check_sharing({first, last}, rules)) return false;
+    if (last - first > 1 && !check_sharing(problem, {first, last}, rules)) return false;
   }
   return true;
 }

@@ -41,23 +41,28 @@ size_t launch_bytes(const gdn_plan& plan, const gdn_limits& limits) {
 
 }  // namespace
 
-WorkspaceLayout::WorkspaceLayout(const gdn_plan& plan, const gdn_limits& limits) {
-  const size_t scratch =
-      plan.on_cpu() ? plan.scratch_bytes[limits.drafts] : launch_bytes(plan, limits);
-  slot_uses_at_ = round_up<uint64_t>(scratch, kAlignment);
-  snapshot_order_at_ = slice_bytes_ = slot_uses_at_;
+WorkspaceLayout::WorkspaceLayout(const gdn_plan& plan, const gdn_limits& limits)
+    : scratch_bytes_(round_up<uint64_t>(
+          plan.on_cpu() ? plan.scratch_bytes[limits.drafts] : launch_bytes(plan, limits),
+          kAlignment)) {
   if (!plan.on_cpu()) return;
-  slices_ = limits.threads;
-  snapshot_order_at_ += max_slot_uses(limits.sequences, limits.snapshots) * sizeof(SlotUse);
-  slice_bytes_ =
-      round_up<uint64_t>(snapshot_order_at_ + limits.snapshots * sizeof(int64_t), kAlignment);
+  const int64_t blocks = round_up(plan.options.value_dim, kColumnBlock) / kColumnBlock;
+  const int64_t pieces = limits.sequences * plan.options.value_heads * blocks;
+  threads_ = limits.threads;
+  shares_ = static_cast<int>(std::clamp<int64_t>(pieces, 1, threads_));
+  slot_uses_bytes_ = max_slot_uses(limits.sequences, limits.snapshots) * sizeof(SlotUse);
+  checks_bytes_ =
+      round_up<uint64_t>(slot_uses_bytes_ + limits.snapshots * sizeof(int64_t), kAlignment);
 }
 
-WorkspaceLayout::Slice WorkspaceLayout::slice(void* workspace, int share) const {
+std::byte* WorkspaceLayout::scratch(void* workspace, int share) const {
   const uint64_t padding = -reinterpret_cast<uintptr_t>(workspace) % kAlignment;
-  std::byte* start = static_cast<std::byte*>(workspace) + padding + share * slice_bytes_;
-  return {start, reinterpret_cast<SlotUse*>(start + slot_uses_at_),
-          reinterpret_cast<int64_t*>(start + snapshot_order_at_)};
+  return static_cast<std::byte*>(workspace) + padding + share * scratch_bytes_;
+}
+
+WorkspaceLayout::Checks WorkspaceLayout::checks(void* workspace, int thread) const {
+  std::byte* start = scratch(workspace, shares_) + thread * checks_bytes_;
+  return {reinterpret_cast<SlotUse*>(start), reinterpret_cast<int64_t*>(start + slot_uses_bytes_)};
 }
 
 }  // namespace gdn
@@ -69,7 +74,7 @@ gdn_status gdn_workspace_size(const gdn_plan* plan, const gdn_limits* limits, si
       !(plan->on_cpu() || check_range("limits.tokens", checked.tokens, 0, kMaxTokens))) {
     return GDN_INVALID_ARGUMENT;
   }
-  checked.threads = share_count(checked.threads);
+  checked.threads = thread_count(checked.threads);
   return status_of(report_size(WorkspaceLayout(*plan, checked).bytes(), bytes));
 }
 

@@ -6,31 +6,35 @@
 
 namespace gdn {
 
-// On a CPU each share has a slice: the backend's scratch, then room to check the call's indices.
-// A GPU has one slice, which is all the backend's.
+// On a CPU each share has the kernels' scratch, and each of the caller's threads has room to check
+// the call's indices. A GPU has one scratch, which is all the backend's.
 class WorkspaceLayout {
  public:
-  struct Slice {
-    std::byte* scratch;
+  struct Checks {
     SlotUse* slot_uses;
     int64_t* snapshot_order;
   };
 
-  // The limits have been checked, and their `threads` is the number of shares.
+  // The limits have been checked, and their `threads` is not 0.
   WorkspaceLayout(const gdn_plan& plan, const gdn_limits& limits);
 
-  // With room to align any pointer.
-  [[nodiscard]] uint64_t bytes() const { return slices_ * slice_bytes_ + kAlignment - 1; }
+  // No more than the work can be cut into.
+  [[nodiscard]] int shares() const { return shares_; }
 
-  [[nodiscard]] Slice slice(void* workspace, int share) const;
+  // With room to align any pointer.
+  [[nodiscard]] uint64_t bytes() const {
+    return shares_ * scratch_bytes_ + threads_ * checks_bytes_ + kAlignment - 1;
+  }
+
+  [[nodiscard]] std::byte* scratch(void* workspace, int share) const;
+  [[nodiscard]] Checks checks(void* workspace, int thread) const;
 
  private:
   static constexpr uint64_t kAlignment = 256;
 
-  uint64_t slices_ = 1;
-  uint64_t slot_uses_at_ = 0;
-  uint64_t snapshot_order_at_ = 0;
-  uint64_t slice_bytes_ = 0;
+  int shares_ = 1, threads_ = 0;
+  uint64_t scratch_bytes_ = 0, checks_bytes_ = 0;
+  uint64_t slot_uses_bytes_ = 0;
 };
 
 }  // namespace gdn

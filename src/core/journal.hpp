@@ -41,8 +41,13 @@ struct JournalSequence {
   int64_t start;
   int64_t length;
   int64_t read_slot;
-  uint64_t state_mark;  // a hash of a sample of the incoming state, which shows a stale journal
+  // An odd hash of a sample of the incoming state, which shows a stale journal; 0 if there was no
+  // such state. A sequence without tokens depends on neither the slot nor the state.
+  uint64_t state_mark;
 };
+
+// The mark of a state that one of the verify's own snapshots has overwritten.
+constexpr uint64_t kOverwrittenMark = 2;
 
 // The header, the sequences and the parents are its index. On a CPU the API layer writes and checks
 // the index, and kernels fill in the vectors.

@@ -21,6 +21,9 @@ struct Lengths {
 
 constexpr Lengths kNoLengths = {INT64_MAX, 0};
 
+// Columns of a state are independent, so shares may split a head at multiples of this.
+constexpr int kColumnBlock = 32;
+
 // One thread's part of a problem in host memory. Shares never wait for each other.
 struct Share {
   int index = 0;

@@ -7,8 +7,17 @@
 
 namespace gdn {
 
+// Far beyond any memory, yet low enough that no size computed from it overflows.
+constexpr int64_t kMaxTokens = int64_t{1} << 36;
+
 struct Conv {
   Tensor weight, bias, history_in, history_out, snapshots, output;
+
+  // Whether a snapshot overwrites the history that its sequence reads, and so has to come last.
+  [[nodiscard]] GDN_HOST_DEVICE bool overwrites_history(int64_t snapshot_slot,
+                                                        int64_t read_slot) const {
+    return snapshot_slot == read_slot && snapshots.is(history_in);
+  }
 };
 
 struct Sequence {
@@ -25,9 +34,13 @@ struct Sequence {
 struct Problem {
   Options options;
   Operation operation = {};
-  int64_t tokens = 0;  // in a commit 0: the journal knows
+  int64_t tokens = 0;  // with the padding; in a commit 0, as the journal knows
   int64_t sequences = 0;
   int64_t snapshot_count = 0;
+
+  bool writes_slots = false;       // it has a state_out or a history_out
+  bool in_place = true;            // each of those is the buffer that is read
+  bool snapshots_in_pool = false;  // some go to a buffer that is read
 
   Tensor q, k, v, g, beta, A_log, dt_bias, o;
   Tensor cu_seqlens;  // absent: the sequences are equally long
@@ -52,11 +65,33 @@ struct Problem {
   // gdn_limits.drafts
   [[nodiscard]] bool needs_room_for_drafts() const { return journal != nullptr || parent_ids; }
 
-  [[nodiscard]] GDN_HOST_DEVICE Sequence sequence(int64_t n) const {
+  // The tokens from here on belong to no sequence.
+  [[nodiscard]] GDN_HOST_DEVICE int64_t first_padding_token() const {
+    return cu_seqlens ? cu_seqlens.index(sequences) : tokens;
+  }
+
+  // With the slots that the caller named, which are for the checks alone.
+  [[nodiscard]] GDN_HOST_DEVICE Sequence named_sequence(int64_t n) const {
     const int64_t start = cu_seqlens ? cu_seqlens.index(n) : n * (tokens / sequences);
     const int64_t length = cu_seqlens ? cu_seqlens.index(n + 1) - start : tokens / sequences;
     return {n, start, length, read_slots ? read_slots.index(n) : n,
             write_slots ? write_slots.index(n) : n};
+  }
+
+  // Whether the call has nothing to compute or write for it: it is padding, or has left the batch.
+  [[nodiscard]] GDN_HOST_DEVICE bool is_idle(const Sequence& named) const {
+    if (operation.reads_journal && named.write_slot == -1) return true;
+    const bool stays =
+        operation.reads_journal ? last_accepted.index(named.index) == -1 : named.length == 0;
+    return stays && (!writes_slots || named.write_slot == -1 ||
+                     (in_place && named.read_slot == named.write_slot));
+  }
+
+  // An idle sequence has no slots, since those that it names may be in use by another.
+  [[nodiscard]] GDN_HOST_DEVICE Sequence sequence(int64_t n) const {
+    Sequence found = named_sequence(n);
+    if (is_idle(found)) found.read_slot = found.write_slot = -1;
+    return found;
   }
 
   // Both tokens are counted from the sequence's start; -1 is the incoming state.

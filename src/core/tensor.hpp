@@ -50,6 +50,11 @@ struct Tensor {
 
   GDN_HOST_DEVICE explicit operator bool() const { return data != nullptr; }
 
+  // Whether the two are one buffer. A checked call has no other way for them to share an address.
+  [[nodiscard]] GDN_HOST_DEVICE bool is(const Tensor& other) const {
+    return data != nullptr && data == other.data;
+  }
+
   // The first element of a head. Tokens are counted through the whole batch.
   [[nodiscard, gnu::always_inline]] GDN_HOST_DEVICE std::byte* at(int64_t row, int head,
                                                                   int64_t sequence = 0) const {

@@ -1,5 +1,5 @@
 set(isa_sources isa/avx2.cpp isa/avx512.cpp isa/neon.cpp isa/portable.cpp)
-target_sources(gdnkit_objects PRIVATE kernels.cpp partition.cpp tree_order.cpp ${isa_sources})
+target_sources(gdnkit_objects PRIVATE kernels.cpp partition.cpp ${isa_sources})
 
 # The loops are vectorised by hand. What the compiler adds is wide copies of structs that were just
 # written in narrow pieces, which stall.

@@ -11,7 +11,7 @@ constexpr uint64_t kStateCost = 4;
 // Whoever overwrites a group's q and k history must be the last to read it, and shares cannot wait.
 bool updates_shared_history(const Problem& problem) {
   const auto in_place = [](const Conv& conv) {
-    return conv.history_out && conv.history_out.data == conv.history_in.data;
+    return conv.history_out.is(conv.history_in) || conv.snapshots.is(conv.history_in);
   };
   return in_place(problem.conv[kQuery]) || in_place(problem.conv[kKey]);
 }
@@ -28,7 +28,7 @@ TaskQueue::TaskQueue(const Problem& problem, Lengths lengths, const Share& share
   atoms_per_sequence_ = options.value_heads * blocks_per_head_ / blocks_per_atom_;
 
   uint64_t total = 0;
-  for (int64_t n = 0; n < problem.sequences; ++n) total += atom_cost(problem.sequence(n));
+  for (int64_t n = 0; n < problem.sequences; ++n) total += atom_cost(problem.named_sequence(n));
   total *= atoms_per_sequence_;
   const auto boundary = [&](uint64_t index) {
     return total / share.count * index + total % share.count * index / share.count;
@@ -37,14 +37,14 @@ TaskQueue::TaskQueue(const Problem& problem, Lengths lengths, const Share& share
   share_end_ = boundary(share.index + 1);
 }
 
-// 0 for a sequence that is not this queue's.
-uint64_t TaskQueue::atom_cost(const Sequence& sequence) const {
-  return lengths_.holds(sequence.length) ? sequence.length + kStateCost : 0;
+// 0 for a sequence that is not this queue's, or has nothing to do.
+uint64_t TaskQueue::atom_cost(const Sequence& named) const {
+  return lengths_.holds(named.length) && !problem_.is_idle(named) ? named.length + kStateCost : 0;
 }
 
 bool TaskQueue::enter_next_sequence() {
   if (next_sequence_ == problem_.sequences || cost_so_far_ >= share_end_) return false;
-  sequence_ = problem_.sequence(next_sequence_++);
+  sequence_ = problem_.named_sequence(next_sequence_++);
   const uint64_t cost = atom_cost(sequence_);
   if (cost == 0) return true;
   const auto blocks_before = [&](uint64_t point) {

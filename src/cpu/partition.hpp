@@ -9,9 +9,6 @@ namespace gdn::cpu {
 // More than this many states would fall out of the second-level cache.
 constexpr int kMaxTaskHeads = 4;
 
-// Columns of a state are independent, so shares may split a head at multiples of this.
-constexpr int kColumnBlock = 32;
-
 // One sequence, through some columns of some value heads that read one key head.
 struct Task {
   Sequence sequence;
@@ -32,7 +29,7 @@ class TaskQueue {
   bool pop(Task& task);
 
  private:
-  [[nodiscard]] uint64_t atom_cost(const Sequence& sequence) const;
+  [[nodiscard]] uint64_t atom_cost(const Sequence& named) const;
   bool enter_next_sequence();
 
   const Problem& problem_;

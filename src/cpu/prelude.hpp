@@ -13,12 +13,13 @@
 
 #include "core/journal.hpp"
 #include "core/kernel.hpp"
+#include "core/snapshots.hpp"
+#include "core/tree_order.hpp"
 #include "cpu/arena.hpp"
 #include "cpu/backends.hpp"
 #include "cpu/float_mode.hpp"
 #include "cpu/partition.hpp"
 #include "cpu/prefetcher.hpp"
-#include "cpu/tree_order.hpp"
 
 #define GDN_PRAGMA(text) _Pragma(#text)
 #define GDN_UNROLL GDN_PRAGMA(GCC unroll 16)

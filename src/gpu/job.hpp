@@ -3,14 +3,27 @@
 
 #include "core/journal.hpp"
 #include "core/kernel.hpp"
+#include "core/tree_order.hpp"
 #include "gpu/basics.hpp"
 #include "gpu/chunked/records.hpp"
 
 namespace gdn::gpu {
 
+// The recurrent kernel reaches a branch of a small tree by replaying its ancestors. In a larger one
+// it keeps the states of forks in the workspace, at as many levels as leave only small subtrees.
+constexpr int kSmallTree = 64;
+
+GDN_HOST_DEVICE constexpr int fork_levels(int64_t nodes) {
+  int levels = 0;
+  while (nodes > kSmallTree << levels) ++levels;
+  return levels;
+}
+
 struct Entry {
   Sequence sequence;
-  int32_t faults;  // gdn_fault bits; a sequence with any is skipped
+  int32_t faults;             // gdn_fault bits; a sequence with any is skipped
+  int32_t own_snapshot = -1;  // the one that goes to the slot which it reads
+  int64_t first_fork_slot = 0;
 };
 
 struct ScanTask {
@@ -19,7 +32,7 @@ struct ScanTask {
 };
 
 struct Totals {
-  int64_t scans, chunks;
+  int64_t scans, chunks, fork_slots;
   int32_t broken_cu_seqlens;
 };
 
@@ -40,6 +53,9 @@ struct Schedule {
   int32_t* next_snapshot;
   SlotUse* slot_uses;  // a hash table; null if no slots can clash
   int64_t slot_cells;  // a power of two
+  // For large trees: what order_tree gives, at each sequence's start.
+  TreeNode* tree_nodes;
+  TreeVisit* tree_visits;
 };
 
 struct Job {
@@ -47,7 +63,9 @@ struct Job {
   Lengths chunked;
   Schedule schedule;
   ChunkStore store;
+  Tensor fork_states;
   int32_t* status_word;
+  int padding_blocks = 0;
   int scan_stages = 0;
   int scanning_warps = 0;
 
@@ -76,6 +94,15 @@ struct Job {
 
   [[nodiscard]] GDN_HOST_DEVICE bool takes_chunks(int64_t length) const {
     return length > 0 && chunked.holds(length);
+  }
+
+  [[nodiscard]] GDN_HOST_DEVICE bool is_large_tree(const Sequence& sequence) const {
+    return problem.parent_ids && sequence.length > kSmallTree;
+  }
+
+  // Each sequence has one node more than it has tokens.
+  [[nodiscard]] GDN_HOST_DEVICE TreeNode* tree_nodes(const Sequence& sequence) const {
+    return schedule.tree_nodes + sequence.start + sequence.index;
   }
 
   [[nodiscard]] GDN_HOST_DEVICE int32_t first_snapshot(int64_t token) const {

@@ -51,13 +51,15 @@ class Launcher {
   Launcher(const Problem& problem, Lengths chunked, const Launch& launch)
       : problem_(problem),
         stream_(launch.stream),
-        workspace_(
-            launch.workspace, problem.options, chunked,
-            {sizeof(gdn_limits), problem.tokens, problem.sequences, problem.snapshot_count, 0, 0}),
-        job_{problem, chunked, workspace_.schedule, workspace_.store, launch.status_word} {}
+        workspace_(launch.workspace, problem.options, chunked,
+                   {sizeof(gdn_limits), problem.tokens, problem.sequences, problem.snapshot_count,
+                    0, problem.parent_ids ? 1 : 0}),
+        job_{problem,          chunked,       workspace_.schedule,
+             workspace_.store, fork_states(), launch.status_word} {}
 
   void launch_all() {
     check();
+    if (problem_.sequences == 0) return;  // it is all padding
     switch (problem_.operation.id) {
       case GDN_OPERATION_NORMALIZE:
         return run<NormalizeKernel>();
@@ -85,6 +87,7 @@ class Launcher {
     const bool slots_may_clash =
         problem_.read_slots || problem_.write_slots || problem_.snapshot_count > 0;
     if (!slots_may_clash) job_.schedule.slot_cells = 0;
+    job_.padding_blocks = Padding::blocks(problem_, device_);
     if (indexed || problem_.journal != nullptr || all_take_chunks()) return run<CheckKernel>();
     job_.schedule.entries = nullptr;
   }
@@ -116,6 +119,18 @@ class Launcher {
     tensor.channel_stride = 1;
     tensor.head_stride = problem_.options.dim(qkv);
     tensor.row_stride = problem_.options.heads(qkv) * tensor.head_stride;
+    return tensor;
+  }
+
+  [[nodiscard]] Tensor fork_states() const {
+    const Options& options = problem_.options;
+    const bool kv = options.state_layout == GDN_STATE_LAYOUT_KV;
+    Tensor tensor;
+    tensor.data = reinterpret_cast<std::byte*>(workspace_.fork_states);
+    tensor.channel_stride = kv ? options.value_dim : 1;
+    tensor.inner_stride = kv ? 1 : options.key_dim;
+    tensor.head_stride = options.key_dim * options.value_dim;
+    tensor.row_stride = options.value_heads * tensor.head_stride;
     return tensor;
   }
 

@@ -24,6 +24,7 @@ class Workspace {
   Schedule schedule;
   ChunkStore store;
   float* convolved[kQkvCount];  // [T, H, D]
+  float* fork_states;           // dense, in the plan's layout
   float* unnormalized;          // [T, Hv, V]
 
   Workspace(std::byte* base, const Options& options, Lengths chunked, const gdn_limits& limits)
@@ -57,6 +58,13 @@ class Workspace {
       convolved[qkv] = floats(qkv, options.conv_width > 0);
     }
     unnormalized = floats(kValue, options.gated_norm);
+
+    const int64_t nodes = limits.drafts != 0 && limits.tokens > kSmallTree ? limits.tokens : 0;
+    const int64_t forks =
+        lesser(nodes / kSmallTree, limits.sequences * fork_levels(GDN_MAX_DRAFTS));
+    schedule.tree_nodes = take<TreeNode>(nodes > 0 ? nodes + limits.sequences : 0);
+    schedule.tree_visits = take<TreeVisit>(nodes);
+    fork_states = take<float>(forks * options.value_heads * options.key_dim * options.value_dim);
   }
 
   [[nodiscard]] size_t bytes() const { return bytes_; }

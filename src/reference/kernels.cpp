@@ -41,7 +41,8 @@ void run_group(const Tokens& tokens, int key_head, bool with_states, std::byte* 
 void run_groups(const Problem& problem, Lengths lengths, const Share& share, bool with_states) {
   const int key_heads = problem.options.key_heads;
   for (int64_t group = share.index; group < problem.sequences * key_heads; group += share.count) {
-    if (!lengths.holds(problem.sequence(group / key_heads).length)) continue;
+    const Sequence named = problem.named_sequence(group / key_heads);
+    if (!lengths.holds(named.length) || problem.is_idle(named)) continue;
     run_group(Tokens(problem, share, group / key_heads), static_cast<int>(group % key_heads),
               with_states, share.scratch);
   }

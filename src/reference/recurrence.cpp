@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "reference/elements.hpp"
 #include "reference/pointwise.hpp"
@@ -40,7 +41,7 @@ class Recurrence {
     } else if (sequence_.length == 0) {
       store_state(state, problem_.state_out, sequence_.write_slot);
     } else if (problem_.parent_ids) {
-      count_descendants();
+      link_children();
       walk_branches(-1, state);
     } else {
       for (int64_t token = 0; token < sequence_.length; ++token) step(token, state);
@@ -138,11 +139,13 @@ class Recurrence {
     }
   }
 
-  void count_descendants() {
+  void link_children() {
     descendants_.fill(0);
+    first_child_.fill(-1);
     for (int64_t token = sequence_.length - 1; token >= 0; --token) {
       const int64_t parent = tokens_.parent(token);
       if (parent >= 0) descendants_[parent] += descendants_[token] + 1;
+      next_sibling_[token] = std::exchange(first_child_[parent + 1], static_cast<int>(token));
     }
   }
 
@@ -151,8 +154,7 @@ class Recurrence {
     double* copy = state + key_dim_ * value_dim_;
     while (true) {
       int64_t largest = -1;
-      for (int64_t child = token + 1; child < sequence_.length; ++child) {
-        if (tokens_.parent(child) != token) continue;
+      for (int64_t child = first_child_[token + 1]; child >= 0; child = next_sibling_[child]) {
         int64_t smaller = child;
         if (largest < 0 || descendants_[child] > descendants_[largest]) std::swap(smaller, largest);
         if (smaller < 0) continue;
@@ -190,7 +192,8 @@ class Recurrence {
   const Sequence& sequence_;
   const int head_, key_head_, key_dim_, value_dim_;
   Update update_;
-  std::array<int, GDN_MAX_DRAFTS> descendants_;
+  std::array<int, GDN_MAX_DRAFTS> descendants_, next_sibling_;
+  std::array<int, GDN_MAX_DRAFTS + 1> first_child_;  // from that of the incoming state on
 };
 
 }  // namespace

@@ -106,11 +106,19 @@ void Tokens::finish_convolution(Qkv qkv, int head) const {
         record[channel] = static_cast<float>(raw(qkv, head, token, channel));
       }
     }
-    for (const int64_t m : snapshots_after(token)) {
-      store_history(qkv, head, token, conv.snapshots, problem_.snapshot_slot(m));
-    }
   }
+  const auto store_snapshots = [&](bool over_history) {
+    for (int64_t token = 0; token < sequence_.length; ++token) {
+      for (const int64_t m : snapshots_after(token)) {
+        const int64_t slot = problem_.snapshot_slot(m);
+        if (conv.overwrites_history(slot, sequence_.read_slot) != over_history) continue;
+        store_history(qkv, head, token, conv.snapshots, slot);
+      }
+    }
+  };
+  store_snapshots(false);
   store_history(qkv, head, last(), conv.history_out, sequence_.write_slot);
+  store_snapshots(true);
 }
 
 }  // namespace gdn::reference

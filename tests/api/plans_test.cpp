@@ -128,6 +128,19 @@ TEST(Kernels, LengthPicksTheAlgorithmAndTheReasonIsGiven) {
   EXPECT_NE(std::strstr(reproducible.reason, "reproducible"), nullptr);
 }
 
+TEST(Kernels, EachOperationHasItsOwnChoice) {
+  const gdnkit::Plan plan(small_config());
+  EXPECT_STREQ(plan.kernel_for_operation(GDN_OPERATION_VERIFY, 100, true).algorithm, "chunked");
+  const gdnkit::KernelInfo commit = plan.kernel_for_operation(GDN_OPERATION_COMMIT, 100, false);
+  EXPECT_STREQ(commit.algorithm, "recurrent");
+  EXPECT_NE(std::strstr(commit.reason, "operation"), nullptr);
+  gdnkit::KernelInfo info;
+  EXPECT_EQ(gdn_kernel_for_operation(plan.get(), 5, 1, 0, &info), GDN_INVALID_ARGUMENT);
+  EXPECT_TRUE(error_has("operation: found 5"));
+  EXPECT_EQ(gdn_kernel_for_operation(plan.get(), 0, 1, 2, &info), GDN_INVALID_ARGUMENT);
+  EXPECT_TRUE(error_has("tree: found 2"));
+}
+
 TEST(Kernels, TheVariableForcesOneUnlessTheConfigDoes) {
   gdnkit::Config config = small_config();
   const std::string best = kernel_for(config, 1);
@@ -176,6 +189,15 @@ TEST(Sizes, HostileLimitsAreRefused) {
   EXPECT_EQ(plan.workspace_size(limits), for_no_tokens);
   EXPECT_EQ(gdn_journal_size(plan.get(), &limits, &bytes), GDN_INVALID_ARGUMENT);
   EXPECT_EQ(bytes, 0U);
+}
+
+TEST(Sizes, ThreadsBeyondTheWorkNeedNoScratch) {
+  const gdnkit::Plan plan(small_config());  // four heads of one block of columns
+  gdnkit::Limits limits;
+  limits.threads = 5;
+  const size_t for_five = plan.workspace_size(limits);
+  limits.threads = GDN_MAX_THREADS;
+  EXPECT_LT(plan.workspace_size(limits), for_five * 3 / 2);
 }
 
 TEST(Sizes, CoverOnlyRaisesLimits) {

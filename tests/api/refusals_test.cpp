@@ -110,7 +110,6 @@ TEST(Refusals, Shapes) {
         [](Rig& r) { --r.call.read_slots.shape[0]; }},
        {"parent_ids: found shape [6]", [](Rig& r) { --r.call.parent_ids.shape[0]; }},
        {"cu_seqlens: found 0 entries", [](Rig& r) { r.call.cu_seqlens.shape[0] = 0; }},
-       {"cu_seqlens: found 1 entry", [](Rig& r) { r.call.cu_seqlens.shape[0] = 1; }},
        {"cu_seqlens: found a view",
         [](Rig& r) {
           r.call.q = r.random({1, 7, 2, 8});
@@ -174,7 +173,8 @@ TEST(Refusals, TokenIndices) {
                     {{"cu_seqlens[0]: found 1", [](Rig& r) { put(r.call.cu_seqlens, 0, 1); }},
                      {"cu_seqlens[2]: found 2", [](Rig& r) { put(r.call.cu_seqlens, 2, 2); }},
                      {"cu_seqlens[1]: found 8", [](Rig& r) { put(r.call.cu_seqlens, 1, 8); }},
-                     {"cu_seqlens[3]: found 6", [](Rig& r) { put(r.call.cu_seqlens, 3, 6); }},
+                     {"cu_seqlens[3]: found 8", [](Rig& r) { put(r.call.cu_seqlens, 3, 8); }},
+                     {"snapshot_at[0]: found 5", [](Rig& r) { put(r.call.cu_seqlens, 3, 5); }},
                      {"parent_ids[1]: found -2", [](Rig& r) { put(r.call.parent_ids, 1, -2); }},
                      {"parent_ids[1]: found 1", [](Rig& r) { put(r.call.parent_ids, 1, 1); }},
                      {"parent_ids[4]: found 3 for token 1 of sequence 2",
@@ -195,16 +195,30 @@ TEST(Refusals, Slots) {
                  [](Rig& r) {
                    r.call.k_conv.history_out = r.random({2, 2, 8, 2});
                  }},
+                {"write_slots[0]: found slot 0, which sequence 2 reads",
+                 [](Rig& r) { put(r.call.read_slots, 2, 0); }},
                 {"write_slots[1]: found slot 1, which sequence 2 reads",
-                 [](Rig& r) { put(r.call.read_slots, 2, 1); }},
+                 [](Rig& r) {  // an empty sequence that copies its state is no padding
+                   r.call.read_slots = r.indices({0, 3, 1});
+                 }},
+                {"read_slots[1]: found 8",
+                 [](Rig& r) {
+                   r.call.read_slots = r.call.write_slots = r.indices({0, 8, 2});
+                 }},
                 {"write_slots[2]: found slot 3, which sequence 0 writes",
                  [](Rig& r) {
                    r.call.write_slots = r.indices({3, -1, 3});
                  }},
                 {"snapshot_slots[1]: found slot 6, which snapshot 0 writes",
                  [](Rig& r) { put(r.call.snapshot_slots, 1, 6); }},
-                {"snapshot_slots[0]: found slot 6, which sequence 2 reads",
-                 [](Rig& r) { put(r.call.read_slots, 2, 6); }},
+                {"snapshot_slots[0]: found slot 6, which sequence 0 reads",
+                 [](Rig& r) { put(r.call.read_slots, 0, 6); }},
+                {"snapshot_slots[1]: found slot 7, which sequence 2 reads",
+                 [](Rig& r) {
+                   r.call.read_slots = r.indices({7, 1, 7});
+                 }},
+                {"snapshot_slots[0]: found slot 2, which sequence 2 writes",
+                 [](Rig& r) { put(r.call.snapshot_slots, 0, 2); }},
                 {"snapshot_slots[1]: found slot 7, which sequence 0 writes",
                  [](Rig& r) { put(r.call.write_slots, 0, 7); }},
                 {"write_slots[1]: found slot 1, which sequence 2 reads", [](Rig& r) {
@@ -290,6 +304,7 @@ TEST(Refusals, MoreDraftsThanTheLimit) {
     const char* start = lengths.size() == 1 ? "q: found 1025 tokens" : "cu_seqlens: found 1025";
     Rig rig(1, 1, 1, 1);
     rig.with_sequences(lengths).with_trees().prepare();
+    if (lengths.size() == 1) rig.call.cu_seqlens = {};
     expect_refusal(rig, gdn_run, start);
     rig.call.parent_ids = {};
     expect_refusal(rig, gdn_verify, start);

@@ -1,7 +1,10 @@
 // Where threads come from, and what a call leaves of the thread that made it.
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <cfenv>
+#include <filesystem>
 #include <thread>
 
 #include "rig.hpp"
@@ -86,6 +89,53 @@ TEST(Threads, AShareMayFinishBeforeAnotherStarts) {
       ASSERT_EQ(perform_share(rig, operation, share), GDN_OK) << gdn_last_error();
     }
   });
+}
+
+TEST(Threads, SharesBeyondTheWorkDoNothing) {
+  expect_same_as_one_thread(40, [](Rig& rig, Operation operation) {
+    on_threads(40, [&](int share) { EXPECT_EQ(perform_share(rig, operation, share), GDN_OK); });
+  });
+}
+
+// Share 0 records the states that the others are overwriting, which ThreadSanitizer would see.
+TEST(Threads, WorkersMayVerifyIntoTheSlotsThatTheyRead) {
+  const auto memory_after = [](int threads) {
+    Rig rig = busy_rig(nullptr, threads);
+    rig.call.snapshot_slots = rig.indices({0, 2});
+    on_threads(threads,
+               [&](int share) { EXPECT_EQ(perform_share(rig, gdn_verify, share), GDN_OK); });
+    return rig.memory();
+  };
+  EXPECT_TRUE(memory_after(4) == memory_after(1));
+}
+
+// Whether `body` returns true in a child process, and in time.
+template <class Body>
+bool holds_in_a_child(Body body) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    _exit(body() ? 0 : 1);
+  }
+  int status = 0;
+  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+}
+
+TEST(OpenMp, AForkedChildAndItsChildGetResults) {
+  const std::vector<Bytes> expected = memory_after_all(busy_rig(nullptr, 2), perform_whole);
+  const auto agrees = [&] {
+    return memory_after_all(busy_rig(nullptr, 2), perform_whole) == expected;
+  };
+  EXPECT_TRUE(holds_in_a_child([&] { return agrees() && holds_in_a_child(agrees) && agrees(); }));
+}
+
+TEST(OpenMp, NoThreadIsStartedThatHasNothingToDo) {
+  EXPECT_TRUE(holds_in_a_child([] {
+    perform_whole(busy_rig(nullptr, GDN_MAX_THREADS), gdn_run);
+    const std::filesystem::directory_iterator threads("/proc/self/task");
+    const auto usual = std::max<int64_t>(std::thread::hardware_concurrency(), 24);  // its shares
+    return std::distance(begin(threads), end(threads)) <= usual + 2;
+  }));
 }
 
 TEST(Threads, EveryShareRefusesABadCall) {

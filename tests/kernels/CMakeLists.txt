@@ -1,4 +1,5 @@
 add_executable(kernel_tests
+  ancestry_test.cpp
   bad_indices_test.cpp
   case_file_test.cpp
   dispatch_test.cpp
@@ -11,6 +12,8 @@ add_executable(kernel_tests
   precision_test.cpp
   random_calls.cpp
   recurrence_test.cpp
+  server_test.cpp
+  serving_test.cpp
   threads_test.cpp)
 target_link_libraries(kernel_tests PRIVATE gdnkit_harness GTest::gtest Threads::Threads)
 target_include_directories(kernel_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -167,7 +167,7 @@ PLAIN_TEST(case_file, a_bad_case_is_refused_by_name) {
       {set_shape("cu_seqlens", {3}), "cu_seqlens has type f32"},
       {set_shape("cu_seqlens", {0}, GDN_I32), "cu_seqlens has shape"},
       {set_shape("beta", {8, 4}, GDN_I32), "beta has type i32"},
-      {set_indices("cu_seqlens", {0, 4, 7}), "cu_seqlens[2] is 7, expected 8"},
+      {set_indices("cu_seqlens", {0, 4, 9}), "cu_seqlens[2] is 9, expected 4 to 8"},
       {set_indices("cu_seqlens", {0, INT64_MIN, 8}), "cu_seqlens[1]"},
       {set_indices("parent_ids", {-1, 0, 1, 2, 0, 0, 1, 2}), "parent_ids[4] is 0"},
       {set_indices("snapshot_at", {8}), "snapshot_at[0] is 8"},

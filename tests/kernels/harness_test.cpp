@@ -77,6 +77,23 @@ PLAIN_TEST(harness, bounds_follow_the_device_the_precision_and_the_case) {
   }
 }
 
+PLAIN_TEST(harness, nan_is_right_only_where_the_inputs_cause_it) {
+  Case c = generate({.key_dim = 2, .value_dim = 2, .lengths = {3}});
+  const Result clean = compute(c);
+  c.inputs["v"].set(2, kNan);
+  const Result spoilt = compute(c);
+  const auto passes = [&](const Result& result) {
+    return judge(c, result, spoilt.outputs)[0].ok();
+  };
+  expect(passes(spoilt), "the descendants' NaN is refused");
+  expect(!passes(clean), "a NaN may vanish");
+  Result too_early = spoilt;
+  too_early.outputs["o"].set(0, kNan);
+  expect(!passes(too_early), "an ancestor may be NaN");
+  c.inputs["v"].set(2, 1);
+  expect(!passes(spoilt), "NaN passes although the inputs are finite");
+}
+
 PLAIN_TEST(harness, a_guarded_placement_shows_stray_and_missing_writes) {
   const Case c = small_layer();
   Settings settings;

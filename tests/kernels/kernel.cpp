@@ -153,6 +153,7 @@ std::string describe(const Case& c, const Placement& p) {
   flag(p.taps_first, " taps_first");
   flag(p.pool, " pool");
   flag(p.snapshots_in_pool, " snapshots_in_pool");
+  flag(p.own_snapshot_slots, " own_snapshot_slots");
   flag(p.shuffled_slots, " shuffled_slots");
   return text + " o:" + dtype_name(p.output_dtype) + " states:" + dtype_name(p.state_dtype) +
          " snapshots:" + dtype_name(p.snapshot_dtype);

@@ -95,6 +95,7 @@ Recipe random_recipe(const Kernel& kernel, Features features, Random& random) {
     if (parts != 0) recipe.tree = random_tree(random);
     if (parts != 1) recipe.last_accepted = random_acceptance(recipe.lengths, random);
   }
+  if (random.one_in(4)) recipe.padding = random.between(1, 20);
   recipe.seed = random.bits();
   return recipe;
 }

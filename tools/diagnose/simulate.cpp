@@ -213,7 +213,10 @@ Tensors simulate(const Case& c, const Slip& slip) {
                              : Tensor(GDN_F32, c.output_shapes().at("final_state"));
   const LayerEnds ends(c);
   Tensors outputs = recur(c, Inputs(c, slip, ends), in_other_layout(initial), slip.decay_at);
-  if (config.gated_norm != 0) outputs["o"] = ends.normalized(outputs["o"]);
+  if (config.gated_norm != 0) {
+    Tensor& o = outputs["o"] = ends.normalized(outputs["o"]);
+    for (int64_t i = c.offsets().back() * o.row_size(); i < o.size(); ++i) o.set(i, 0);  // padding
+  }
   for (const char* name : {"final_state", "snapshots"}) {
     outputs[name] = in_other_layout(outputs[name]);
   }

@@ -23,8 +23,11 @@ std::vector<Layout> rows_of(const Layout& layout, const Indices& slots) {
 Placement possible(Placement placement, const Case& c) {
   const Indices lengths = c.lengths();
   placement.batched = placement.batched && c.sizes().tokens > 0 &&
+                      c.offsets().back() == c.sizes().tokens &&
                       std::count(lengths.begin(), lengths.end(), lengths[0]) == std::ssize(lengths);
   placement.snapshots_in_pool = placement.snapshots_in_pool && placement.pool;
+  placement.own_snapshot_slots = placement.own_snapshot_slots && placement.snapshots_in_pool &&
+                                 placement.shuffled_slots && !c.has("last_accepted");
   return placement;
 }
 
@@ -43,6 +46,7 @@ Placement Placement::hostile(uint64_t seed) {
   }
   placement.guarded = true;
   placement.seed = random.bits();
+  placement.own_snapshot_slots = !random.one_in(4);
   return placement;
 }
 
@@ -188,6 +192,17 @@ void Binding::bind_slots(const Case& c) {
   const Indices snapshot_slots = pooled != 0 ? slots : order(shuffled ? m + 1 : m);
   slots_.snapshot_count = std::ssize(snapshot_slots);
   slots_.snapshot.assign(snapshot_slots.end() - m, snapshot_slots.end());
+
+  const Indices offsets = c.offsets();
+  for (const int64_t snapshot : random_.permutation(placement_.own_snapshot_slots ? m : 0)) {
+    const int64_t position = c["snapshot_at"].index(snapshot);
+    const int64_t owner =
+        std::upper_bound(offsets.begin(), offsets.end(), position) - offsets.begin() - 1;
+    if (std::count(slots_.snapshot.begin(), slots_.snapshot.end(), slots_.read[owner]) != 0)
+      continue;
+    slots_.snapshot[snapshot] = slots_.read[owner];
+    slots_.write[owner] = slots[n + owner];
+  }
 
   const auto bind = [&](const char* name, const Indices& values) {
     return bind_input(name, Tensor::of_indices(values, random_.pick({GDN_I32, GDN_I64})));

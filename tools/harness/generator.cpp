@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "harness/operands.hpp"
+
 namespace harness {
 namespace {
 
@@ -90,11 +92,23 @@ void add_indices(Case& c, const Recipe& recipe, Random& random) {
     const Indices tree = random_parents(recipe.tree, length, random);
     parents.insert(parents.end(), tree.begin(), tree.end());
   }
-  if (recipe.lengths.size() != 1) c.inputs["cu_seqlens"] = Tensor::of_indices(offsets);
+  if (recipe.lengths.size() != 1 || recipe.padding > 0)
+    c.inputs["cu_seqlens"] = Tensor::of_indices(offsets);
   if (recipe.tree != Tree::kNone) c.inputs["parent_ids"] = Tensor::of_indices(parents);
   if (!recipe.snapshot_at.empty()) c.inputs["snapshot_at"] = Tensor::of_indices(recipe.snapshot_at);
   if (!recipe.last_accepted.empty()) {
     c.inputs["last_accepted"] = Tensor::of_indices(recipe.last_accepted);
+  }
+}
+
+void add_padding(Case& c, int64_t tokens) {
+  for (auto& [name, tensor] : c.inputs) {
+    if (!is_per_token(name)) continue;
+    Shape shape = tensor.shape();
+    shape[0] = tokens;
+    const Tensor garbage = is_index(tensor.dtype()) ? Tensor::of_indices(Indices(tokens, INT32_MAX))
+                                                    : Tensor::filled(shape, NAN);
+    tensor.append(garbage.as(tensor.dtype()));
   }
 }
 
@@ -159,6 +173,7 @@ Case generate(const Recipe& recipe) {
     c.inputs["norm_weight"] = uniform({recipe.value_dim}, random, 0.5F, 1.5F);
   }
   for (const char* name : {"q", "k", "v", "g", "beta", "z"}) c.convert(name, recipe.dtype);
+  add_padding(c, recipe.padding);
   return c;
 }
 

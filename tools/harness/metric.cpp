@@ -65,9 +65,29 @@ std::vector<double> memories(const Case& c) {
   return longest;
 }
 
+bool is_finite(const Tensor& tensor, int64_t first, int64_t end) {
+  for (int64_t i = first; i < end; ++i) {
+    if (!std::isfinite(tensor.at(i))) return false;
+  }
+  return true;
+}
+
+// Neither padding nor a gate of -inf can spoil a result.
+NonFinite non_finite_in(const Case& c) {
+  for (const auto& [name, tensor] : c.inputs) {
+    if (is_index(tensor.dtype())) continue;
+    const int64_t end = is_per_token(name) ? c.offsets().back() * tensor.row_size() : tensor.size();
+    for (int64_t i = 0; i < end; ++i) {
+      const float x = tensor.at(i);
+      if (!std::isfinite(x) && !(name == "g" && x < 0)) return NonFinite::kExpected;
+    }
+  }
+  return NonFinite::kWrong;
+}
+
 }  // namespace
 
-std::vector<double> head_errors(const Tensor& out, const Tensor& ref) {
+std::vector<double> head_errors(const Tensor& out, const Tensor& ref, NonFinite non_finite) {
   if (out.shape() != ref.shape() || out.rank() < 2) {
     throw BadInput("cannot compare shapes " + to_string(out.shape()) + " and " +
                    to_string(ref.shape()));
@@ -79,7 +99,12 @@ std::vector<double> head_errors(const Tensor& out, const Tensor& ref) {
     double difference = 0;
     double norm = 0;
     for (int64_t row = 0; row < out.shape()[0]; ++row) {
-      for (int64_t i = (row * heads + head) * run, end = i + run; i < end; ++i) {
+      const int64_t first = (row * heads + head) * run;
+      if (non_finite == NonFinite::kExpected && !is_finite(ref, first, first + run)) {
+        if (is_finite(out, first, first + run)) difference = kInfinity;
+        continue;
+      }
+      for (int64_t i = first; i < first + run; ++i) {
         const float wanted = ref.at(i);
         const double off = excess(out.at(i), wanted, out.dtype());
         difference += off * off;
@@ -113,10 +138,11 @@ std::vector<Verdict> judge(const Case& c, const Result& result, const Tensors& e
   const std::vector<double> memory =
       allowance == Allowance::kPerToken ? memories(c) : std::vector<double>(c.sizes().value_heads);
 
+  const NonFinite non_finite = non_finite_in(c);
   std::vector<Verdict> verdicts;
   for (const std::string& name : output_names()) {
     if (result.outputs.count(name) == 0 || expected.count(name) == 0) continue;
-    const std::vector<double> errors = head_errors(result[name], expected.at(name));
+    const std::vector<double> errors = head_errors(result[name], expected.at(name), non_finite);
     const bool copied = name.find("history") != std::string::npos;
     Verdict worst{name, 0, 0, bound};
     for (int64_t head = 0; head < std::ssize(errors); ++head) {

@@ -5,9 +5,14 @@
 
 namespace harness {
 
+// kExpected is for inputs that are not finite themselves. Where one row of a head of `ref` has such
+// a number, that row of `out` needs one too, and is not compared otherwise.
+enum class NonFinite { kWrong, kExpected };
+
 // ||out - ref|| / ||ref|| for each index of axis 1, over all the other axes. What rounding to a
 // 16-bit `out` explains is left out. Any NaN, and an infinity that `ref` lacks, gives infinity.
-std::vector<double> head_errors(const Tensor& out, const Tensor& ref);
+std::vector<double> head_errors(const Tensor& out, const Tensor& ref,
+                                NonFinite non_finite = NonFinite::kWrong);
 double worst_head_error(const Tensor& out, const Tensor& ref);
 
 double base_bound(gdn_device device, gdn_precision precision);

@@ -86,9 +86,12 @@ bool is_per_token(const std::string& tensor) {
   return operand != nullptr && operand->is_per_token();
 }
 
-bool holds_indices(const std::string& tensor) {
+void check_type(const std::string& tensor, gdn_dtype dtype, const std::string& stored_as) {
   const Operand* operand = operand_of(tensor);
-  return operand != nullptr && operand->elements == gdn::Elements::kIndices;
+  const bool indices = operand != nullptr && operand->elements == gdn::Elements::kIndices;
+  if (indices == is_index(dtype)) return;
+  throw BadInput(tensor + " has type " + (stored_as.empty() ? dtype_name(dtype) : stored_as) +
+                 ", expected " + (indices ? "i32 or i64" : "f64, f32, bf16 or f16"));
 }
 
 gdn_view* plain_view(gdn_call& call, const std::string& input) {

@@ -12,9 +12,12 @@ namespace harness {
 const std::vector<std::string>& input_names();
 const std::vector<std::string>& output_names();
 
-// These take any name, and are false for one that is unknown.
-bool is_per_token(const std::string& tensor);  // its first axis is T
-bool holds_indices(const std::string& tensor);
+// Whether its first axis is T. False for an unknown name.
+bool is_per_token(const std::string& tensor);
+
+// Throws BadInput if a tensor that holds numbers has a type for indices, or the reverse. The
+// message gives `stored_as`, if there is one: the type that the tensor had in its file.
+void check_type(const std::string& tensor, gdn_dtype dtype, const std::string& stored_as = "");
 
 // The view of a call that takes an input just as the case holds it, or null.
 gdn_view* plain_view(gdn_call& call, const std::string& input);

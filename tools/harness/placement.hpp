@@ -32,6 +32,8 @@ struct Placement {
   bool snapshots_in_pool = false;
   // Shuffled slots with unused ones between them. In a pool, some sequences then move to a new one.
   bool shuffled_slots = false;
+  // With those three and no commit: a snapshot of each sequence goes to the slot that it reads.
+  bool own_snapshot_slots = false;
 
   gdn_dtype output_dtype = GDN_F32;    // o
   gdn_dtype state_dtype = GDN_F32;     // final_state and final_history

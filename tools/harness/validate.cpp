@@ -18,13 +18,6 @@ std::string str(int64_t number) { return std::to_string(number); }
   throw BadInput(name + " has shape " + to_string(tensor.shape()) + ", expected " + expected);
 }
 
-void check_type(const std::string& name, const Tensor& tensor) {
-  const bool indices = holds_indices(name);
-  if (indices == is_index(tensor.dtype())) return;
-  throw BadInput(name + " has type " + dtype_name(tensor.dtype()) + ", expected " +
-                 (indices ? "i32 or i64" : "f64, f32, bf16 or f16"));
-}
-
 void check_name(const std::string& name, const std::vector<std::string>& names) {
   if (std::count(names.begin(), names.end(), name) != 0) return;
   throw BadInput("unknown tensor " + quote(name) + "; " + suggest(name, names));
@@ -113,12 +106,11 @@ void check_indices(const Case& c) {
   const Indices offsets = c.offsets();
   if (c.has("cu_seqlens")) {
     check_index(c, "cu_seqlens", 0, 0, 0);
-    for (int64_t n = 1; n < s.sequences; ++n) {
+    for (int64_t n = 1; n <= s.sequences; ++n) {
       check_index(c, "cu_seqlens", n, offsets[n - 1], s.tokens);
     }
-    check_index(c, "cu_seqlens", s.sequences, s.tokens, s.tokens);
   }
-  for (int64_t m = 0; m < s.snapshots; ++m) check_index(c, "snapshot_at", m, 0, s.tokens - 1);
+  for (int64_t m = 0; m < s.snapshots; ++m) check_index(c, "snapshot_at", m, 0, offsets.back() - 1);
   const bool tree = c.has("parent_ids");
   const bool commits = c.has("last_accepted");
   for (int64_t n = 0; (tree || commits) && n < s.sequences; ++n) {
@@ -159,7 +151,7 @@ void check_answers(const Case& c) {
   for (const auto& [output, tensor] : c.expected) {
     check_name(output, output_names());
     const std::string name = "expect." + output;
-    check_type(name, tensor);
+    check_type(name, tensor.dtype());
     const auto shape = shapes.find(output);
     if (shape == shapes.end()) throw BadInput(name + " is given but the case has no such output");
     if (tensor.shape() != shape->second) refuse_shape(name, tensor, to_string(shape->second));
@@ -171,7 +163,7 @@ void check_answers(const Case& c) {
 void Case::validate() const {
   for (const auto& [name, tensor] : inputs) {
     check_name(name, input_names());
-    check_type(name, tensor);
+    check_type(name, tensor.dtype());
   }
   for (const std::string name : {"q", "k", "v", "beta"}) {
     if (!has(name)) throw BadInput("tensor " + name + " is missing");

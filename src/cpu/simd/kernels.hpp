@@ -38,7 +38,7 @@ class ChunkedKernel {
       : recurrence_(arena, options, drafts), tree_(arena, options, drafts) {}
 
   void run(const Job& job) const {
-    if (job.is_tree()) {
+    if (job.is_tree() && ChunkedTree<Products>::suits(job.problem, job.task.sequence)) {
       for (int member = 0; member < job.task.members; ++member) {
         ChunkedTree<Products>(job, tree_, member).run();
       }

@@ -1,8 +1,9 @@
 // The first kernel of a call checks the indices that the host cannot see, and fills the Schedule.
-// It is a single block, so that its phases can be ordered by barriers within one launch.
+// That is one block's work, so that its phases can be ordered by barriers within one launch.
 #pragma once
 
 #include "gpu/check/journal_index.hpp"
+#include "gpu/check/padding.hpp"
 #include "gpu/check/slots.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
@@ -17,10 +18,15 @@ class CheckKernel {
     const int64_t work = problem.snapshot_count > 0
                              ? greater(problem.tokens, problem.snapshot_count)
                              : problem.sequences;
-    return {1, static_cast<int>(lesser<int64_t>(round_up<int64_t>(work + 1, 64), kMaxThreads))};
+    return {1 + job.padding_blocks,
+            static_cast<int>(lesser<int64_t>(round_up<int64_t>(work + 1, 64), kMaxThreads))};
   }
 
   GDN_DEVICE static void run(const Job& job, const Block& block) {
+    if (block.index > 0) {
+      return Padding::zero(job.problem, block, static_cast<int>(block.index - 1),
+                           job.padding_blocks);
+    }
     const CheckKernel kernel(job, block);
     kernel.clear_tables();
     barrier();
@@ -59,7 +65,7 @@ class CheckKernel {
   [[nodiscard]] GDN_DEVICE bool reads_journal() const { return problem_.operation.reads_journal; }
 
   GDN_DEVICE void clear_tables() const {
-    if (block_.thread == 0) *schedule_.totals = {0, 0, 0};
+    if (block_.thread == 0) *schedule_.totals = {0, 0, 0, 0};
     slots_.clear(block_);
     if (schedule_.first_snapshot == nullptr) return;
     share(problem_.tokens, [&](int64_t token) { schedule_.first_snapshot[token] = -1; });
@@ -69,11 +75,12 @@ class CheckKernel {
     if (!problem_.cu_seqlens) return true;
     const int64_t start = problem_.cu_seqlens.index(n);
     const int64_t end = problem_.cu_seqlens.index(n + 1);
-    return 0 <= start && start <= end && end <= problem_.tokens && (n > 0 || start == 0) &&
-           (n + 1 < problem_.sequences || end == problem_.tokens);
+    return 0 <= start && start <= end && end <= problem_.tokens && (n > 0 || start == 0);
   }
 
   GDN_DEVICE void list_sequences() const {
+    if (problem_.sequences == 0 && problem_.first_padding_token() != 0)
+      report(GDN_FAULT_CU_SEQLENS);
     share(problem_.sequences, [&](int64_t n) {
       if (reads_journal()) {
         schedule_.entries[n] = read_journal_sequence(problem_, n);
@@ -114,9 +121,12 @@ class CheckKernel {
     share(problem_.sequences, [&](int64_t n) {
       const Sequence sequence = schedule_.entries[n].sequence;
       int faults = slots_.count(sequence) | draft_faults(sequence);
-      if (reads_journal() && (faults | schedule_.entries[n].faults) == 0 &&
-          is_stale(problem_, sequence)) {
-        faults = GDN_FAULT_JOURNAL;
+      if ((faults | schedule_.entries[n].faults) == 0) {
+        if (!reads_journal()) {
+          faults = slots_.out_of_range(problem_.named_sequence(n));  // also those of padding
+        } else if (sequence.length > 0 && is_stale(problem_, sequence)) {
+          faults = GDN_FAULT_JOURNAL;
+        }
       }
       skip(n, faults);
     });
@@ -125,7 +135,9 @@ class CheckKernel {
   // The token of snapshot m, or -1 if it has none.
   [[nodiscard]] GDN_DEVICE int64_t snapshot_token(int64_t m) const {
     const int64_t token = problem_.snapshot_at.index(m);
-    return token >= 0 && token < problem_.tokens ? token : -1;
+    const bool broken = schedule_.totals->broken_cu_seqlens != 0;
+    const int64_t end = broken ? problem_.tokens : problem_.first_padding_token();
+    return token >= 0 && token < end && problem_.sequences > 0 ? token : -1;
   }
 
   GDN_DEVICE void link_snapshots() const {
@@ -134,7 +146,11 @@ class CheckKernel {
       if (slot == -1) return;
       const int64_t token = snapshot_token(m);
       if (token < 0) return report(GDN_FAULT_SNAPSHOT_AT);
-      skip(job_.sequence_at(token), slots_.count_snapshot(slot));
+      const int64_t n = job_.sequence_at(token);
+      skip(n, slots_.count_snapshot(slot));
+      if (problem_.snapshots_in_pool && slot == schedule_.entries[n].sequence.read_slot) {
+        atomic_exchange(&schedule_.entries[n].own_snapshot, m);
+      }
       schedule_.next_snapshot[m] = atomic_exchange(&schedule_.first_snapshot[token], m);
     });
   }
@@ -145,7 +161,8 @@ class CheckKernel {
     share(problem_.snapshot_count, [&](int64_t m) {
       const int64_t token = snapshot_token(m);
       if (token < 0) return;
-      skip(job_.sequence_at(token), slots_.snapshot_clashes(problem_.snapshot_slot(m)));
+      const int64_t n = job_.sequence_at(token);
+      skip(n, slots_.snapshot_clashes(problem_.snapshot_slot(m), schedule_.entries[n].sequence));
     });
   }
 
@@ -160,15 +177,23 @@ class CheckKernel {
     }
   }
 
+  GDN_DEVICE void plan_walk(const Sequence& sequence) const {
+    if (!problem_.operation.runs_recurrence) return;
+    order_tree(problem_, sequence, job_.tree_nodes(sequence),
+               schedule_.tree_visits + sequence.start);
+    schedule_.entries[sequence.index].first_fork_slot =
+        atomic_add(&schedule_.totals->fork_slots, fork_levels(sequence.length));
+  }
+
   GDN_DEVICE void assign_work() const {
     if (job_.writes_journal() && block_.thread == 0) write_journal_header(job_);
     share(problem_.sequences, [&](int64_t n) {
       const Entry entry = schedule_.entries[n];
       report(entry.faults);
       if (job_.writes_journal()) write_journal_sequence(job_, entry);
-      if (entry.faults == 0 && job_.takes_chunks(entry.sequence.length)) {
-        assign_chunks(entry.sequence);
-      }
+      if (entry.faults != 0) return;
+      if (job_.takes_chunks(entry.sequence.length)) assign_chunks(entry.sequence);
+      if (job_.is_large_tree(entry.sequence)) plan_walk(entry.sequence);
     });
   }
 

@@ -36,8 +36,9 @@ GDN_DEVICE void write_journal_sequence(const Job& job, const Entry& entry) {
     journal.sequence(sequence.index) = {0, -1, -1, 0};
     return;
   }
-  journal.sequence(sequence.index) = {sequence.start, sequence.length, sequence.read_slot,
-                                      state_mark(job.problem, sequence.read_slot)};
+  journal.sequence(sequence.index) = {
+      sequence.start, sequence.length, sequence.read_slot,
+      entry.own_snapshot >= 0 ? kOverwrittenMark : state_mark(job.problem, sequence.read_slot)};
   for (int64_t token = 0; token < sequence.length; ++token) {
     journal.parent(sequence.start + token) = job.problem.parent(sequence, token);
   }
@@ -47,13 +48,14 @@ GDN_DEVICE bool has_valid_header(const Problem& problem) {
   const auto& header = *reinterpret_cast<const JournalHeader*>(problem.journal);
   return header.signature == journal_signature(problem.options) &&
          header.sequences == problem.sequences && header.tokens >= 0 &&
-         header.tokens <= problem.sequences * GDN_MAX_DRAFTS &&
+         header.tokens <= kMaxTokens &&
          static_cast<size_t>(Journal::open(problem.journal, problem.options).bytes()) <=
              problem.journal_bytes;
 }
 
 // Sequence n of a commit. Its slots are the commit's own, and still unchecked.
 GDN_DEVICE Entry read_journal_sequence(const Problem& problem, int64_t n) {
+  if (problem.is_idle(problem.named_sequence(n))) return {problem.sequence(n), 0};
   Entry entry = {problem.sequence(n), GDN_FAULT_JOURNAL};
   if (!has_valid_header(problem)) return entry;
   const Journal journal = Journal::open(problem.journal, problem.options);

@@ -31,7 +31,7 @@ struct SlotBuffers {
     bool shared = false;
     GDN_UNROLL
     for (int i = 0; i <= kQkvCount; ++i) {
-      shared = shared || (buffer(i) && buffer(i).data == other.buffer(i).data);
+      shared = shared || buffer(i).is(other.buffer(i));
     }
     return shared;
   }
@@ -55,13 +55,20 @@ class SlotChecker {
 
   // These return gdn_fault bits.
 
+  [[nodiscard]] GDN_DEVICE int out_of_range(const Sequence& sequence) const {
+    return (in_.accepts(sequence.read_slot) ? 0 : GDN_FAULT_READ_SLOTS) |
+           (out_.accepts(sequence.write_slot) ? 0 : GDN_FAULT_WRITE_SLOTS);
+  }
+
   [[nodiscard]] GDN_DEVICE int count(const Sequence& sequence) const {
-    return count(in_, sequence.read_slot, &SlotUse::reads, GDN_FAULT_READ_SLOTS) |
-           count(out_, sequence.write_slot, &SlotUse::writes, GDN_FAULT_WRITE_SLOTS);
+    count(in_, sequence.read_slot, &SlotUse::reads);
+    count(out_, sequence.write_slot, &SlotUse::writes);
+    return out_of_range(sequence);
   }
 
   [[nodiscard]] GDN_DEVICE int count_snapshot(int64_t slot) const {
-    return count(snapshots_, slot, &SlotUse::snapshots, GDN_FAULT_SNAPSHOT_SLOTS);
+    count(snapshots_, slot, &SlotUse::snapshots);
+    return snapshots_.accepts(slot) ? 0 : GDN_FAULT_SNAPSHOT_SLOTS;
   }
 
   [[nodiscard]] GDN_DEVICE int clashes(const Sequence& sequence) const {
@@ -72,10 +79,12 @@ class SlotChecker {
     return clash ? GDN_FAULT_WRITE_SLOTS : 0;
   }
 
-  [[nodiscard]] GDN_DEVICE int snapshot_clashes(int64_t slot) const {
+  [[nodiscard]] GDN_DEVICE int snapshot_clashes(int64_t slot, const Sequence& owner) const {
     if (!is_counted(snapshots_, slot)) return 0;
     const SlotUse& use = use_of(slot);
-    const bool clash = use.snapshots > 1 || (snapshots_.shares_pool_with(in_) && use.reads > 0) ||
+    const int own_reads = owner.read_slot == slot ? 1 : 0;
+    const bool clash = use.snapshots > 1 ||
+                       (snapshots_.shares_pool_with(in_) && use.reads > own_reads) ||
                        (snapshots_.shares_pool_with(out_) && use.writes > 0);
     return clash ? GDN_FAULT_SNAPSHOT_SLOTS : 0;
   }
@@ -85,10 +94,8 @@ class SlotChecker {
     return cells_ > 0 && slot >= 0 && buffers.is_present() && buffers.accepts(slot);
   }
 
-  [[nodiscard]] GDN_DEVICE int count(const SlotBuffers& buffers, int64_t slot,
-                                     int64_t SlotUse::*counter, gdn_fault fault_bit) const {
+  GDN_DEVICE void count(const SlotBuffers& buffers, int64_t slot, int64_t SlotUse::*counter) const {
     if (is_counted(buffers, slot)) atomic_add(&(use_of(slot).*counter), 1);
-    return buffers.accepts(slot) ? 0 : fault_bit;
   }
 
   // Open addressing, in a table that is never more than half full.

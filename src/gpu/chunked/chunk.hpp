@@ -16,8 +16,6 @@ struct alignas(16) ChunkScratch {
   int32_t first_snapshot[kChunk];
 };
 
-GDN_DEVICE bool has_bit(uint32_t bits, int bit) { return (bits >> bit & 1U) != 0; }
-
 // Four threads share a token's row, in runs of eight channels.
 using RowSlice = Runs<kMaxChunkedKeyDim / 32, 8>;
 
@@ -60,6 +58,16 @@ struct ChunkView {
   [[nodiscard]] GDN_DEVICE float norm_of(Qkv qkv, const RowSlice& x) const {
     const float norm = row_factor(job.problem.options, qkv, x, row_lanes());
     return row() < length() ? norm : 0;
+  }
+
+  // The whole subwarp has to call it.
+  [[nodiscard]] GDN_DEVICE static bool is_finite(const RowSlice& x) {
+    Floats<1> others = {};
+    GDN_UNROLL
+    for (int n = 0; n < kRuns * kWidth; ++n) {
+      others[0] = is_finite_in_bf16(x[n / kWidth][n % kWidth]) ? others[0] : 1;
+    }
+    return row_lanes().sum(others)[0] == 0;
   }
 
   GDN_DEVICE void store_row(uint16_t* matrix, const RowSlice& x) const {

@@ -45,6 +45,7 @@ class HeadRecordWriter {
     chunk_.for_each_target(common_, head_, [&](uint32_t lineage, Target& target, uint16_t*) {
       write_target(lineage, target);
     });
+    factors().lineage[t_] = common_.lineage[t_];
     factors().first_snapshot[t_] = common_.first_snapshot[t_];
     if (t_ == 0) factors().snapshot_tokens = chunk_.snapshot_tokens(common_);
     subwarp_barrier();  // the subwarp's next head reuses the scratch
@@ -79,6 +80,7 @@ class HeadRecordWriter {
     const float strength = own_.beta[t_] * key_norm;
     Row attention;
     float d = 1;
+    bool finite = true;
     GDN_UNROLL
     for (int s = kChunk - 1; s >= 0; --s) {
       const bool related = has_bit(lineage, s);
@@ -86,11 +88,13 @@ class HeadRecordWriter {
       const float with_query = query_norm * (weight * common_.gram[kQuery][s][t_]);
       const float with_key = strength * (weight * common_.gram[kKey][s][t_]);
       attention[s] = related ? with_query : 0;
-      own_.coupling[s][t_] = related ? with_key : 0;
+      const float coupling = related && s != t_ ? with_key : 0;
+      finite = finite && is_finite_in_bf16(coupling);
+      own_.coupling[s][t_] = finite ? coupling : 0;
       d *= related ? own_.decay[s] : 1;
     }
     factors().query_weight[t_] = d * query_norm;
-    factors().key_weight[t_] = d * key_norm;
+    factors().key_weight[t_] = finite ? d * key_norm : not_a_number();
     store_row(format_.attention(record_), attention);
   }
 
@@ -107,8 +111,9 @@ class HeadRecordWriter {
       row[s] = x;
     }
     const Row beta = load_floats<kChunk>(own_.beta);
+    const uint32_t lineage = common_.lineage[t_];
     GDN_UNROLL
-    for (int s = 0; s < kChunk; ++s) row[s] *= beta[s];
+    for (int s = 0; s < kChunk; ++s) row[s] = has_bit(lineage, s) ? row[s] * beta[s] : 0;
     store_row(format_.ut_transform(record_), row);
   }
 

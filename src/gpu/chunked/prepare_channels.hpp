@@ -128,7 +128,7 @@ class PrepareChannelsKernel {
     chunk_.store_row(chunk_.matrix(kReadKeys), key_);
   }
 
-  // Decays each key, and the incoming state, up to the target. Its weights mask the other tokens.
+  // Decays each key, and the incoming state, up to the target. Other tokens get keys of zero.
   GDN_DEVICE void write_target(uint32_t lineage, Target& target, uint16_t* write_keys) const {
     RowSlice key;
     for_each_in(scratch_.keys, chunk_.row(), [&](int run, int i, float x) { key[run][i] = x; });
@@ -142,6 +142,7 @@ class PrepareChannelsKernel {
       for_each_in(scratch_.decays, s, [&](int run, int i, float decay) { key[run][i] *= decay; });
     }
     target.decay[channel] = state_decay;
+    if (!has_bit(lineage, chunk_.row())) key = {};
     chunk_.store_row(write_keys, key);
   }
 

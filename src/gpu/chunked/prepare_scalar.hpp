@@ -48,19 +48,23 @@ class PrepareScalarKernel {
   GDN_DEVICE static void pack_rows(const ChunkView& chunk) {
     const Problem& problem = chunk.job.problem;
     const RowSlice query = chunk.load_row(problem.q, chunk.owner);
-    const RowSlice key = chunk.load_row(problem.k, chunk.owner);
+    RowSlice key = chunk.load_row(problem.k, chunk.owner);
     chunk.trace_tokens(scratch(chunk));
-    pack_row(chunk, kQuery, query);
-    const float key_norm = pack_row(chunk, kKey, key);
+    pack_row(chunk, kQuery, query, chunk.norm_of(kQuery, query));
+    float key_norm = chunk.norm_of(kKey, key);
+    if (!ChunkView::is_finite(key)) {  // the norm reaches only the tokens that depend on it
+      key = {};
+      key_norm = not_a_number();
+    }
+    pack_row(chunk, kKey, key, key_norm);
     if (chunk.job.writes_journal()) chunk.journal_keys(chunk.owner, scaled(key, key_norm));
   }
 
-  GDN_DEVICE static float pack_row(const ChunkView& chunk, Qkv qkv, const RowSlice& row) {
+  GDN_DEVICE static void pack_row(const ChunkView& chunk, Qkv qkv, const RowSlice& row,
+                                  float norm) {
     chunk.store_row(chunk.matrix(matrix_of(qkv)), row);
     chunk.store_row(shared_matrix(chunk, qkv), row);
-    const float norm = chunk.norm_of(qkv, row);
     if (chunk.leads_row()) scratch(chunk).norm[qkv][chunk.row()] = norm;
-    return norm;
   }
 
   // The warps share out the lower triangles of Q K^T and K K^T.

@@ -44,6 +44,7 @@ struct alignas(16) Factors {
   float query_weight[kChunk];  // on S0^T q_t
   float key_weight[kChunk];    // on S0^T k_t
   Target end;
+  uint32_t lineage[kChunk];  // as in ChunkScratch
   int32_t first_snapshot[kChunk];
   uint32_t snapshot_tokens;  // a bit for each token that has one
 };

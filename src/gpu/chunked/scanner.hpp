@@ -45,18 +45,19 @@ class Scanner {
     Tokens outputs = {};
     read_state(recalled, outputs);
     Tokens updates = {};
-    add_triangle(updates, residuals(recalled), format().ut_transform(head_record()));
-    if (job_.writes_journal()) journal(chunk, updates);
+    solve(updates, residuals(recalled));
+    if (job_.writes_journal()) journal(chunk, with_nan_where_spoilt(updates));
     const uint32_t snapshots = warp_uniform(factors().snapshot_tokens);
     const int last = warp_uniform(block_.length(chunk) - 1);
     take_inner_snapshots(snapshots & ~(1U << last), updates);
-    state_ = advanced<kKeyTiles>(0, weigh(updates, factors().end), factors().end,
+    state_ = advanced<kKeyTiles>(0, weigh(updates, factors().end, last), factors().end,
                                  [&](int offset) { return staged_keys(offset); });
     GDN_UNROLL
     for (int t = 0; t < kChunkTiles; ++t) {
       outputs[t] = tiles_.scale_columns(outputs[t], factors().query_weight + t * kTile);
     }
     add_triangle(outputs, updates, format().attention(head_record()));
+    outputs = with_nan_where_spoilt(outputs);
     for_each_token([&](int t, int i, Position at) { staged_value(at) = outputs[t][i]; });
     if (snapshots >> last != 0) take_last_snapshots(last);
   }
@@ -90,6 +91,52 @@ class Scanner {
     return recalled;
   }
 
+  // The updates come out finite. Tokens for which that is not true, and their descendants, are
+  // noted as spoilt, so that they cannot reach any other through the zeros of a triangle.
+  GDN_DEVICE void solve(Tokens& updates, Tokens residuals) {
+    uint32_t origins = clear_non_finite(residuals);
+    add_triangle(updates, residuals, format().ut_transform(head_record()));
+    origins |= clear_non_finite(updates);
+    spoilt_ = 0;
+    if (!warp_any(origins != 0)) return;
+    GDN_NO_UNROLL
+    for (int t = 0; t < kChunk; ++t) {
+      spoilt_ |= warp_any((factors().lineage[t] & origins) != 0) ? 1U << t : 0;
+    }
+  }
+
+  // Returns a bit for each token in which this lane found any. Usually one sum shows that it has
+  // none.
+  GDN_DEVICE uint32_t clear_non_finite(Tokens& x) const {
+    float squares = 0;
+    for_each_token([&](int t, int i, Position) { squares = fma(x[t][i], x[t][i], squares); });
+    if (is_finite_in_bf16(squares)) return 0;
+    uint32_t tokens = 0;
+    for_each_token([&](int t, int i, Position) {
+      const bool finite = is_finite_in_bf16(x[t][i]);
+      tokens |= finite ? 0 : 1U << token_step(t, i);
+      x[t][i] = finite ? x[t][i] : 0;
+    });
+    return tokens << first_token();
+  }
+
+  [[nodiscard]] GDN_DEVICE Tokens with_nan_where_spoilt(Tokens x) const {
+    if (spoilt_ == 0) return x;
+    const uint32_t tokens = spoilt_ >> first_token();
+    for_each_token([&](int t, int i, Position) {
+      x[t][i] = has_bit(tokens, token_step(t, i)) ? not_a_number() : x[t][i];
+    });
+    return x;
+  }
+
+  // A sum's token is the lane's first one plus a constant, which needs no register.
+  [[nodiscard]] GDN_DEVICE int first_token() const {
+    return Arch::sum_at(opaque(tiles_.lane), 0).column;
+  }
+  GDN_DEVICE static int token_step(int tile, int i) {
+    return tile * kTile + Arch::sum_at(0, i).column;
+  }
+
   // sums_t += sum over s <= t of triangle[t][s] x_s
   GDN_DEVICE void add_triangle(Tokens& sums, const Tokens& x, const uint16_t* triangle) const {
     GDN_UNROLL
@@ -103,12 +150,18 @@ class Scanner {
     }
   }
 
-  [[nodiscard]] GDN_DEVICE Weighted weigh(const Tokens& updates, const Target& target) const {
+  // For the state after `token`. One tile of NaN makes all of that state NaN.
+  [[nodiscard]] GDN_DEVICE Weighted weigh(const Tokens& updates, const Target& target,
+                                          int token) const {
     Weighted weighted;
     GDN_UNROLL
     for (int s = 0; s < kChunkTiles; ++s) {
       const Sums sums = tiles_.scale_columns(updates[s], target.weight + s * kTile);
       weighted[s] = tiles_.template as_left<kParts>(sums);
+    }
+    GDN_UNROLL
+    for (int i = 0; i < Arch::kWords; ++i) {
+      weighted[0][0][i] |= has_bit(spoilt_, token) ? kNanPair : 0;
     }
     return weighted;
   }
@@ -155,9 +208,10 @@ class Scanner {
   GDN_DEVICE void take_inner_snapshots(uint32_t tokens, const Tokens& updates) const {
     GDN_NO_UNROLL
     for (; tokens != 0; tokens &= tokens - 1) {
-      const int32_t first = warp_uniform(factors().first_snapshot[lowest_bit(tokens)]);
+      const int token = lowest_bit(tokens);
+      const int32_t first = warp_uniform(factors().first_snapshot[token]);
       Target* record = job_.store.snapshot_record(first, block_.head);
-      for_each_slot(first, [&](int64_t slot) { take_snapshot(updates, record, slot); });
+      for_each_slot(first, [&](int64_t slot) { take_snapshot(updates, record, token, slot); });
     }
   }
 
@@ -169,9 +223,10 @@ class Scanner {
   }
 
   // A few tiles at a time, since not every GPU has the registers for a second state.
-  GDN_DEVICE void take_snapshot(const Tokens& updates, Target* record, int64_t slot) const {
+  GDN_DEVICE void take_snapshot(const Tokens& updates, Target* record, int token,
+                                int64_t slot) const {
     constexpr int kSlab = 2;
-    const Weighted weighted = weigh(updates, *record);
+    const Weighted weighted = weigh(updates, *record, token);
     const auto write_keys = [&](int offset) {
       return format().per_channel
                  ? tiles_.template gather_right_transposed<kKeyParts>(keys_after(record) + offset)
@@ -253,6 +308,7 @@ class Scanner {
   Tiles<Arch> tiles_;
   int column_;  // of the warp's values among the block's
   std::byte* stage_ = nullptr;
+  uint32_t spoilt_ = 0;  // a bit for each token of the chunk whose results are not finite
   State state_;
 };
 

@@ -15,6 +15,15 @@
 
 namespace gdn::gpu::GDN_PLATFORM {
 
+// A matrix product cannot leave out a term by giving it a weight of 0, unless it is finite. So what
+// is not is taken out before a product, and NaN is put into the results that depend on it.
+GDN_DEVICE bool is_finite_in_bf16(float x) { return x >= -0x1.fep127F && x <= 0x1.fep127F; }
+GDN_DEVICE float not_a_number() { return same_bits<float>(0x7fc00000U); }
+
+constexpr uint32_t kNanPair = 0x7fc07fc0;  // turns any two bf16 that it is ORed with into NaN
+
+GDN_DEVICE bool has_bit(uint32_t bits, int bit) { return (bits >> bit & 1U) != 0; }
+
 // Rounds x to pairs of bf16 and leaves in it what that has lost, for the next part to take.
 template <int N>
 GDN_DEVICE Words<N / 2> take_part(Floats<N>& x) {

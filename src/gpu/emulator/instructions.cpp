@@ -126,6 +126,16 @@ int warp_uniform(int value) {
   return value;
 }
 
+bool warp_any(bool holds) {
+  const auto vote = [](std::span<void* const> lanes) {
+    bool any = false;
+    for (void* lane : lanes) any = any || *static_cast<bool*>(lane);
+    for (void* lane : lanes) *static_cast<bool*>(lane) = any;
+  };
+  execute_together(vote, warp_lanes(), &holds);
+  return holds;
+}
+
 void shuffle_bytes(const void* own, void* partners, size_t bytes, int mask) {
   Shuffle shuffle{own, partners, bytes, mask};
   execute_together(Shuffle::execute, kSubwarp, &shuffle);

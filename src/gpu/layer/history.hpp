@@ -6,17 +6,22 @@
 
 namespace gdn::gpu::GDN_PLATFORM {
 
-// The history after each snapshot's token if kSnapshots, else the one that each sequence ends with.
+// If kSnapshots, the history after each snapshot's token. Else the one that each sequence ends
+// with, and then the snapshot that overwrites the history which all of these start from.
 template <bool kSnapshots>
 struct HistoryKernel {
   static constexpr int kMaxThreads = 128;
   static constexpr int kMinBlocks = 4;
-  using Rows = Array<Plane, GDN_MAX_CONV_WIDTH>;
+  static constexpr int kTasks = kSnapshots ? 1 : 2;
+  using Rows = Array<Array<Plane, GDN_MAX_CONV_WIDTH>, kTasks>;
 
   static Grid grid(const Job& job) {
     const Problem& problem = job.problem;
     bool wanted = false;
-    for (const Conv& conv : problem.conv) wanted = wanted || destination(conv);
+    for (const Conv& conv : problem.conv) {
+      wanted = wanted || (kSnapshots ? static_cast<bool>(conv.snapshots)
+                                     : conv.history_out || conv.snapshots.is(conv.history_in));
+    }
     const int64_t slots = kSnapshots ? problem.snapshot_count : problem.sequences;
     return {wanted ? slots * QkvHead::count(problem.options) : 0, kMaxThreads, sizeof(Rows)};
   }
@@ -25,50 +30,64 @@ struct HistoryKernel {
     const Problem& problem = job.problem;
     const int heads = QkvHead::count(problem.options);
     const QkvHead where = QkvHead::at(problem.options, block.index % heads);
-    const Task task = find_task(job, block.index / heads);
-    if (task.entry.faults != 0 || task.slot < 0) return;
+    const int64_t index = block.index / heads;
+    const Entry entry = kSnapshots ? owner_of(job, index) : job.entry(index);
+    if (entry.faults != 0) return;
+
+    const Conv& conv = problem.conv[where.qkv];
+    const Sequence& sequence = entry.sequence;
+    Array<Task, kTasks> tasks;
+    if constexpr (kSnapshots) {
+      tasks[0] = snapshot_task(problem, conv, sequence, index, false);
+    } else {
+      const bool commits = problem.operation.reads_journal;
+      tasks[0] = {commits ? problem.last_accepted.index(index) : sequence.length - 1,
+                  sequence.write_slot};
+      tasks[1] = snapshot_task(problem, conv, sequence, entry.own_snapshot, true);
+    }
 
     const int taps = problem.options.conv_width - 1;
     auto& rows = block.shared_as<Rows>();
-    if (block.thread < taps) {
-      rows[block.thread] =
-          window_row(problem, task.entry.sequence, where, task.token, taps - 1 - block.thread);
+    GDN_UNROLL
+    for (int i = 0; i < kTasks; ++i) {
+      if (block.thread >= taps || tasks[i].slot < 0) continue;
+      rows[i][block.thread] =
+          window_row(problem, sequence, where, tasks[i].token, taps - 1 - block.thread);
     }
     barrier();
 
     // In place, a tap comes from itself or from a newer one, so the oldest is written first.
     const int channels = problem.options.dim(where.qkv);
-    const Plane history =
-        slot_plane(destination(problem.conv[where.qkv]), task.slot, where.head, channels, taps);
-    for (int channel = block.thread; channel < channels; channel += block.threads) {
-      for (int tap = 0; tap < taps; ++tap) history.set(channel, tap, rows[tap].get(0, channel));
+    GDN_UNROLL
+    for (int i = 0; i < kTasks; ++i) {
+      const Tensor& to = kSnapshots || i > 0 ? conv.snapshots : conv.history_out;
+      const Plane history = slot_plane(to, tasks[i].slot, where.head, channels, taps);
+      for (int channel = block.thread; channel < history.rows; channel += block.threads) {
+        for (int tap = 0; tap < taps; ++tap)
+          history.set(channel, tap, rows[i][tap].get(0, channel));
+      }
     }
   }
 
  private:
   struct Task {
-    Entry entry;
     int64_t token;  // the newest of the history, counted from the sequence's start
-    int64_t slot;
+    int64_t slot;   // -1: there is nothing to do
   };
 
-  GDN_HOST_DEVICE static const Tensor& destination(const Conv& conv) {
-    return kSnapshots ? conv.snapshots : conv.history_out;
+  GDN_DEVICE static Entry owner_of(const Job& job, int64_t snapshot) {
+    const int64_t token = job.problem.snapshot_at.index(snapshot);
+    if (token < 0 || token >= job.problem.tokens) return {{}, GDN_FAULT_SNAPSHOT_AT};
+    return job.entry_at(token);
   }
 
-  GDN_DEVICE static Task find_task(const Job& job, int64_t index) {
-    const Problem& problem = job.problem;
-    if constexpr (kSnapshots) {
-      const int64_t token = problem.snapshot_at.index(index);
-      if (token < 0 || token >= problem.tokens) return {{}, 0, -1};
-      const Entry entry = job.entry_at(token);
-      return {entry, token - entry.sequence.start, problem.snapshot_slot(index)};
-    } else {
-      const Entry entry = job.entry(index);
-      const bool commits = problem.operation.reads_journal;
-      return {entry, commits ? problem.last_accepted.index(index) : entry.sequence.length - 1,
-              entry.sequence.write_slot};
-    }
+  GDN_DEVICE static Task snapshot_task(const Problem& problem, const Conv& conv,
+                                       const Sequence& sequence, int64_t snapshot,
+                                       bool over_history) {
+    if (snapshot < 0) return {0, -1};
+    const int64_t slot = problem.snapshot_slot(snapshot);
+    return {problem.snapshot_at.index(snapshot) - sequence.start,
+            conv.overwrites_history(slot, sequence.read_slot) == over_history ? slot : -1};
   }
 };
 

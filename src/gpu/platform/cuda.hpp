@@ -15,6 +15,8 @@ GDN_DEVICE void subwarp_barrier() { __syncwarp(); }
 
 GDN_DEVICE int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
 
+GDN_DEVICE bool warp_any(bool holds) { return __any_sync(~0U, holds) != 0; }
+
 template <class T, int N>
 GDN_DEVICE Array<T, N> shuffle_xor(Array<T, N> values, int mask) {
   GDN_UNROLL

@@ -24,6 +24,9 @@ void subwarp_barrier(const char* file = __builtin_FILE(), int line = __builtin_L
 // A value that the warp's lanes agree on. Saying so makes a branch on it one for the whole warp.
 int warp_uniform(int value);
 
+// Whether it holds for any of the warp's lanes. They all have to call it.
+bool warp_any(bool holds);
+
 void shuffle_bytes(const void* own, void* partners, size_t bytes, int mask);
 
 // The values of lane `lane ^ mask`. The whole subwarp has to call it.

@@ -23,6 +23,8 @@ GDN_DEVICE void subwarp_barrier() {
 
 GDN_DEVICE int warp_uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
 
+GDN_DEVICE bool warp_any(bool holds) { return __builtin_amdgcn_ballot_w64(holds) != 0; }
+
 template <class T, int N>
 GDN_DEVICE Array<T, N> shuffle_xor(Array<T, N> values, int mask) {
   const int lane = __builtin_amdgcn_mbcnt_hi(~0U, __builtin_amdgcn_mbcnt_lo(~0U, 0));

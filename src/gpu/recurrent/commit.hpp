@@ -29,7 +29,7 @@ struct CommitKernel {
     ancestry.load(block, accepted + 1, [&](int t) { return journal.parent(sequence.start + t); });
     Patch patch;
     patch.load(options, place, problem.state_in, sequence.read_slot);
-    const int depth = ancestry.trace(block, accepted, true);
+    const int depth = ancestry.trace(block, accepted, [](int) { return false; });
 
     const auto row = [](float* data, int columns) { return dense_plane(data, 1, columns); };
     const int key_head = options.key_head_of(place.head);

@@ -2,8 +2,8 @@
 // A block keeps some value columns of one head's state in registers from first token to last.
 #pragma once
 
-#include "gpu/recurrent/ancestry.hpp"
 #include "gpu/recurrent/staging.hpp"
+#include "gpu/recurrent/tree_walk.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
 
@@ -27,14 +27,6 @@ class RecurrentKernel {
   }
 
  private:
-  // A chain is one leg. A tree starts a new one wherever a token's parent is not the token before
-  // it: from the incoming state again, through the token's ancestors, then down the chain from it.
-  // So each token gets the very arithmetic of its ancestors run as a chain.
-  struct Leg {
-    int ancestors;
-    int64_t first, end;
-  };
-
   GDN_DEVICE RecurrentKernel(const Job& job, const Block& block, const PatchPlace& place,
                              const Sequence& sequence)
       : job_(job),
@@ -46,35 +38,48 @@ class RecurrentKernel {
         ancestry_(block.shared_as<Ancestry>()),
         staging_(job, block, place, reinterpret_cast<float*>(&ancestry_ + 1)) {}
 
+  [[nodiscard]] GDN_DEVICE bool is_tree() const {
+    return problem_.parent_ids && sequence_.length > 0;
+  }
+  [[nodiscard]] GDN_DEVICE TreeWalk tree() const { return {job_, sequence_}; }
+
+  // A chain is a single path.
   GDN_DEVICE void walk_sequence() {
-    if (problem_.parent_ids) {
+    if (is_tree()) {
       ancestry_.load(block_, sequence_.length,
                      [&](int t) { return problem_.parent(sequence_, t); });
     }
-    int64_t done = 0;
+    int position = 0;
     do {
-      const Leg leg = leg_from(done);
-      patch_.load(options_, place_, problem_.state_in, sequence_.read_slot);
-      walk(leg);
-      done = leg.end;
-    } while (done < sequence_.length);
-    patch_.store(options_, place_, problem_.state_out, sequence_.write_slot);
+      const Path path = is_tree() ? tree().path_from(position, block_, ancestry_)
+                                  : Path{sequence_.length, 0, 0, -1};
+      const bool from_fork = path.start_level >= 0;
+      patch_.load(options_, place_, from_fork ? job_.fork_states : problem_.state_in,
+                  from_fork ? tree().fork_slot(path.start_level) : sequence_.read_slot);
+      walk(path);
+      store_after(path);
+      position = is_tree() ? tree().position_after(path) : 0;
+    } while (is_tree() && position < tree().finish());
   }
 
-  [[nodiscard]] GDN_DEVICE Leg leg_from(int64_t first) const {
-    if (!problem_.parent_ids || sequence_.length == 0) return {0, 0, sequence_.length};
-    Leg leg = {ancestry_.trace(block_, first, false), first, first + 1};
-    while (leg.end < sequence_.length && ancestry_.parent(leg.end) == leg.end - 1) ++leg.end;
-    return leg;
+  GDN_DEVICE void store_after(const Path& path) {
+    const Tensor* to = &problem_.state_out;
+    int64_t slot = sequence_.write_slot;
+    if (is_tree() && tree().ends_in_own_snapshot(path)) {
+      to = &problem_.snapshots;
+      slot = sequence_.read_slot;
+    } else if (is_tree() && !tree().ends_in_final_state(path)) {
+      to = &job_.fork_states;
+      slot = tree().fork_slot(tree().end_level(path));
+    }
+    patch_.store(options_, place_, *to, slot);
   }
 
-  GDN_DEVICE void walk(const Leg& leg) {
-    const int64_t steps = leg.ancestors + leg.end - leg.first;
-    for (int64_t done = 0; done < steps; done += kStagedTokens) {
-      const auto count = static_cast<int>(lesser<int64_t>(kStagedTokens, steps - done));
+  GDN_DEVICE void walk(const Path& path) {
+    for (int64_t done = 0; done < path.steps; done += kStagedTokens) {
+      const auto count = static_cast<int>(lesser<int64_t>(kStagedTokens, path.steps - done));
       const auto token_at = [&](int i) {
-        const int64_t beyond = done + i - leg.ancestors;
-        return sequence_.start + (beyond < 0 ? ancestry_.on_path(done + i) : leg.first + beyond);
+        return sequence_.start + (problem_.parent_ids ? ancestry_.on_path(done + i) : done + i);
       };
       if (done > 0) barrier();
       staging_.fill(count, token_at);
@@ -82,7 +87,7 @@ class RecurrentKernel {
       GDN_NO_UNROLL
       for (int i = 0; i < count; ++i) {
         const Quad u = step(i);
-        if (done + i >= leg.ancestors) emit(i, token_at(i), u);
+        if (done + i >= path.replayed) emit(i, token_at(i), u);
       }
     }
   }
@@ -108,6 +113,7 @@ class RecurrentKernel {
       place_.store_values(dense_plane(job_.new_journal().update(place_.head, token), 1, values), u);
     }
     for (int32_t m = job_.first_snapshot(token); m >= 0; m = job_.schedule.next_snapshot[m]) {
+      if (m == tree().late_snapshot()) continue;
       patch_.store(options_, place_, problem_.snapshots, problem_.snapshot_slot(m));
     }
   }

@@ -38,7 +38,7 @@ class Chain {
         }
         const int head = job_.io.head(member);
         State& state = states[member];
-        if (first == 0) state = states_.incoming(problem_.state_in, head, own(member));
+        if (first == 0) state = job_.incoming(states_, head, own(member));
         if (tokens > 0) state = step(member, first, last, state);
         if (last) states_.save(problem_.state_out, sequence.write_slot, head, state);
       }

@@ -48,7 +48,6 @@ struct CommitScratch {
 inline void commit(const Job& job, const CommitScratch& scratch) {
   const Problem& problem = job.problem;
   const Sequence& sequence = job.task.sequence;
-  if (sequence.write_slot < 0) return;
   const Journal journal = Journal::open(problem.journal, problem.options);
   const int64_t accepted = problem.last_accepted.index(sequence.index);
   const gdn_state_layout layout = problem.options.state_layout;
@@ -62,7 +61,7 @@ inline void commit(const Job& job, const CommitScratch& scratch) {
     const std::span<const int16_t> path = path_to(accepted, tokens, nodes);
     job.begin_step(member, 0, 0);
     job.begin_arithmetic(replay_work(std::ssize(path)));
-    const State from = states.incoming(problem.state_in, values.head, copy);
+    const State from = job.incoming(states, values.head, copy);
     const State to = states.target(problem.state_out, sequence.write_slot, values.head, copy);
     states.save(problem.state_out, sequence.write_slot, values.head,
                 replay(path, tokens, layout, from, to, job.buffers));

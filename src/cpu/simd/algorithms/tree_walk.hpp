@@ -11,11 +11,13 @@ class TreeWalk {
  public:
   struct Scratch {
     Scratch(Arena& arena, const Options& options, bool drafts)
-        : order(arena.take<TreeOrder>(drafts ? 1 : 0)),
-          levels(arena, options, drafts ? TreeOrder::kLevels : 0),
+        : nodes(arena.take<TreeNode>(drafts ? GDN_MAX_DRAFTS + 1 : 0)),
+          visits(arena.take<TreeVisit>(drafts ? GDN_MAX_DRAFTS : 0)),
+          levels(arena, options, drafts ? kTreeLevels : 0),
           last(arena, options, drafts ? 1 : 0) {}
 
-    TreeOrder* order;
+    TreeNode* nodes;
+    TreeVisit* visits;
     StateBuffers levels, last;
   };
 
@@ -26,20 +28,20 @@ class TreeWalk {
         scratch_(scratch),
         states_(job.states(Algorithm::layout(problem_.options))),
         algorithm_(algorithm) {
-    scratch.order->build(problem_, sequence_);
+    order_tree(problem_, sequence_, scratch.nodes, scratch.visits);
   }
 
   void run(int member) const {
     const int head = job_.io.head(member);
     const bool writes_state = problem_.state_out && sequence_.write_slot >= 0;
     job_.begin_step(member, 0, sequence_.length);
-    State levels[TreeOrder::kLevels];
-    levels[0] = states_.incoming(problem_.state_in, head, states_.in_scratch(scratch_.levels[0]));
+    State levels[kTreeLevels];
+    levels[0] = job_.incoming(states_, head, states_.in_scratch(scratch_.levels[0]));
     job_.begin_arithmetic(Algorithm::work(1, true) * sequence_.length);
 
     State last;
     for (int position = 0, tokens = 0; position < sequence_.length; position += tokens) {
-      const TreeOrder::Visit& visit = scratch_.order->visits[position];
+      const TreeVisit& visit = scratch_.visits[position];
       tokens = stretch_at(position);
       // The last token is a leaf. Its state is set aside, as other roots may yet read the slot.
       const bool is_last = visit.node + tokens == sequence_.length;
@@ -59,14 +61,12 @@ class TreeWalk {
 
  private:
   [[nodiscard]] bool has_children(int position) const {
-    const TreeOrder::Visit* visit = scratch_.order->visits + position;
-    return position + 1 < sequence_.length &&
-           problem_.parent(sequence_, visit[1].node) == visit->node;
+    return scratch_.nodes[scratch_.visits[position].node + 1].size > 1;
   }
 
   // How many visits from this one on are consecutive tokens, each the only child of the one before.
   [[nodiscard]] int stretch_at(int position) const {
-    const TreeOrder::Visit* visits = scratch_.order->visits + position;
+    const TreeVisit* visits = scratch_.visits + position;
     int tokens = 1;
     while (tokens < kChunkTokens && has_children(position + tokens - 1) &&
            visits[tokens].node == visits->node + tokens && visits[tokens].level == visits->level) {

@@ -75,14 +75,14 @@ class States {
     return key_major_ ? by_key : by_key.transposed();
   }
 
-  // The sequence's incoming state, in its slot or else in `copy`.
-  [[nodiscard]] State incoming(const Tensor& tensor, int head, State copy) const {
+  // The sequence's incoming state, in its slot if that is possible and allowed, else in `copy`.
+  [[nodiscard]] State incoming(const Tensor& tensor, int head, State copy, bool may_stay) const {
     if (!tensor || task_.sequence.read_slot < 0) {
       clear(copy, 0);
       return copy;
     }
     const Slot from = slot(tensor, task_.sequence.read_slot, head);
-    if (from.is_direct()) return from.state();
+    if (may_stay && from.is_direct()) return from.state();
     load_state(from, copy);
     return copy;
   }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cpu/simd/task/lookahead.hpp"
-#include "cpu/simd/task/snapshots.hpp"
 #include "cpu/simd/task/task_io.hpp"
 
 namespace gdn::cpu::GDN_ISA {
@@ -19,6 +18,14 @@ struct Job {
 
   [[nodiscard]] States states(gdn_state_layout layout) const {
     return {problem.options, task, layout, buffers};
+  }
+
+  // The sequence's incoming state of one head. It stays as it is until the final state is written,
+  // so it is taken out of a slot that one of the snapshots goes to.
+  [[nodiscard]] State incoming(const States& all, int head, State copy) const {
+    const bool overwritten =
+        problem.snapshots.is(problem.state_in) && snapshots.has_slot(task.sequence.read_slot);
+    return all.incoming(problem.state_in, head, copy, !overwritten);
   }
 
   // Those of these tokens, unless the call keeps only histories.

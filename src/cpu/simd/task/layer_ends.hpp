@@ -10,12 +10,18 @@ inline void save_histories(const Job& job) {
   const Sequence& sequence = job.task.sequence;
   job.io.for_each_owned([&](const Channels& channels, const float* /*taps*/) {
     const CallTokens tokens{channels};
-    for (size_t i = 0; i < job.snapshots.size(); ++i) {
-      save_history(channels, tokens, job.snapshots.token(i), channels.conv().snapshots,
-                   job.snapshots.slot(i), job.buffers);
-    }
-    save_history(channels, tokens, sequence.length - 1, channels.conv().history_out,
-                 sequence.write_slot, job.buffers);
+    const Conv& conv = channels.conv();
+    const auto save_snapshots = [&](bool over_history) {
+      for (size_t i = 0; i < job.snapshots.size(); ++i) {
+        const int64_t slot = job.snapshots.slot(i);
+        if (conv.overwrites_history(slot, sequence.read_slot) != over_history) continue;
+        save_history(channels, tokens, job.snapshots.token(i), conv.snapshots, slot, job.buffers);
+      }
+    };
+    save_snapshots(false);
+    save_history(channels, tokens, sequence.length - 1, conv.history_out, sequence.write_slot,
+                 job.buffers);
+    save_snapshots(true);
   });
 }
 

@@ -29,6 +29,20 @@ class ChunkedTree {
     StateBuffers states;  // the incoming one, and one on its way out
   };
 
+  // A node costs time for each of its ancestors. From about this many on average, it is faster to
+  // walk the tree.
+  static bool suits(const Problem& problem, const Sequence& sequence) {
+    constexpr int kMostAncestors = 24;
+    int16_t ancestors[GDN_MAX_DRAFTS];
+    int64_t total = 0;
+    for (int64_t t = 0; t < sequence.length; ++t) {
+      const int64_t parent = problem.parent(sequence, t);
+      ancestors[t] = parent < 0 ? 0 : ancestors[parent] + 1;
+      total += ancestors[t];
+    }
+    return total <= kMostAncestors * sequence.length;
+  }
+
   ChunkedTree(const Job& job, const Scratch& scratch, int member)
       : job_(job),
         problem_(job.problem),
@@ -41,8 +55,8 @@ class ChunkedTree {
   void run() const {
     const Sequence& sequence = job_.task.sequence;
     job_.begin_step(member_, 0, sequence.length);
-    const State incoming = states_.incoming(problem_.state_in, job_.io.head(member_),
-                                            states_.in_scratch(scratch_.states[0]));
+    const State incoming =
+        job_.incoming(states_, job_.io.head(member_), states_.in_scratch(scratch_.states[0]));
 
     for (int first = 0; first < sequence.length; first += kChunkTokens) run_tile(first, incoming);
 

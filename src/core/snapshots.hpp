@@ -1,8 +1,12 @@
 #pragma once
 
-namespace gdn::cpu::GDN_ISA {
+#include <span>
 
-// A sequence's snapshots, by rising position.
+#include "core/problem.hpp"
+
+namespace gdn {
+
+// A sequence's snapshots in host memory, by rising position. `order` is Share::snapshot_order.
 class Snapshots {
  public:
   Snapshots(const Problem& problem, const Sequence& sequence, std::span<const int64_t> order)
@@ -16,6 +20,13 @@ class Snapshots {
     return problem_->snapshot_at.index(order_[i]) - start_;
   }
   [[nodiscard]] int64_t slot(size_t i) const { return problem_->snapshot_slot(order_[i]); }
+
+  [[nodiscard]] bool has_slot(int64_t wanted) const {
+    for (size_t i = 0; i < size(); ++i) {
+      if (slot(i) == wanted) return true;
+    }
+    return false;
+  }
 
   [[nodiscard]] Snapshots within(int64_t first, int64_t tokens) const {
     Snapshots part = *this;
@@ -42,4 +53,4 @@ class Snapshots {
   std::span<const int64_t> order_;
 };
 
-}  // namespace gdn::cpu::GDN_ISA
+}  // namespace gdn
