@@ -1,6 +1,7 @@
 // gdnkit info, run, check, bench and demo
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "harness/generator.hpp"
@@ -70,6 +71,72 @@ TEST_F(Command, HelpsAndRefusesBadUsage) {
   EXPECT_TRUE(gdnkit("").refuses("Usage"));
   EXPECT_TRUE(gdnkit("tomato").refuses("tomato"));
   EXPECT_TRUE(gdnkit("info >/dev/full").refuses("standard output"));
+}
+
+TEST_F(Command, WritesToAPipeOrThroughALink) {
+  const std::string command = std::string("run ") + kCase;
+  const harness::Tensors expected = run(kCase).tensors;
+  const std::string bytes = read("out");
+  for (const char* rest : {" -o /dev/stdout", " -o /dev/stdout | cat", " -o /dev/stdout 2>&1 | cat",
+                           " -o /dev/fd/3 3>&1 >/dev/null | cat"}) {
+    EXPECT_TRUE(gdnkit(command + rest).out == bytes) << rest;
+  }
+  EXPECT_TRUE(gdnkit(command + " -o /dev/stderr").err == bytes);
+  EXPECT_TRUE(
+      gdnkit(command + " -o /dev/fd/3 >/dev/null && cat <&3", "exec 3<>gone && rm gone &&").out ==
+      bytes);
+
+  namespace fs = std::filesystem;
+  fs::create_directory(path("links"));
+  fs::create_symlink("second", path("links/first"));
+  fs::create_symlink("../target", path("links/second"));
+  EXPECT_EQ(gdnkit(command + " -o links/first").status, 0);
+  EXPECT_TRUE(fs::is_symlink(path("links/first")) && fs::is_symlink(path("links/second")));
+  EXPECT_TRUE(load("target").tensors == expected);
+  fs::create_symlink("loop", path("loop"));
+  fs::create_symlink("missing/file", path("astray"));
+  for (const std::string link : {"loop", "astray"}) {
+    EXPECT_TRUE(gdnkit(command + " -o " + link).refuses("cannot write " + link));
+    EXPECT_TRUE(fs::is_symlink(path(link)));
+  }
+}
+
+TEST_F(Command, AWrongTypeIsNamedAsTheFileHasIt) {
+  const auto retyped = [&](const char* tensor, gdn_dtype dtype, const char* from, const char* to,
+                           bool widens) {
+    TensorFile file = load(kCase);
+    file.tensors[tensor] = Tensor(dtype, {1});
+    std::string bytes = harness::serialize(file);
+    const size_t entry = bytes.find('"' + std::string(tensor) + '"');
+    bytes.replace(bytes.find(from, entry), 5, to);
+    if (!widens) bytes.replace(bytes.find("[1]", entry), 3, "[4]");
+    write("typed", bytes);
+  };
+  retyped("beta", GDN_I32, "\"I32\"", "\"U8\" ", false);
+  expect_refusal("typed", "beta has type u8");
+  retyped("parent_ids", GDN_I64, "\"I64\"", "\"F64\"", true);
+  expect_refusal("typed", "parent_ids has type f64");
+  retyped("o", GDN_I32, "\"I32\"", "\"U32\"", true);
+  EXPECT_TRUE(gdnkit(std::string("check ") + kCase + " --against typed").refuses("o has type u32"));
+}
+
+TEST_F(Command, TakesAPaddedCaseWhoseLastDraftIsInfinite) {
+  harness::Recipe recipe{.key_dim = 16, .value_dim = 16, .lengths = {2, 16, 0}};
+  recipe.options["gated_norm"] = "true";
+  recipe.last_accepted = {1, 3, -1};
+  recipe.padding = 2;
+  harness::Case c = harness::generate(recipe);
+  c.inputs["v"].set(17 * 16, INFINITY);
+  save("padded", {c.inputs, c.options});
+  EXPECT_TRUE(run("padded").tensors.at("o").rows(18, 2) == Tensor(GDN_F32, {2, 1, 16}));
+  for (const char* arguments : {"check padded", "check padded --against out"}) {
+    const Outcome outcome = gdnkit(arguments);
+    EXPECT_EQ(outcome.status, 0) << outcome;
+  }
+
+  c.inputs["snapshot_at"] = Tensor::of_indices({18});
+  save("padded", {c.inputs, c.options});
+  expect_refusal("padded", "snapshot_at[0] is 18");
 }
 
 TEST_F(Command, InfoListsTheRegistry) {

@@ -4,6 +4,7 @@
 #include "cli/output.hpp"
 #include "cli/target.hpp"
 #include "harness/case_file.hpp"
+#include "harness/files.hpp"
 
 namespace cli {
 
@@ -23,6 +24,8 @@ ExitStatus run(const Arguments& arguments) {
   }
   const std::string kernels = join(result.kernels, ",");
   harness::write_safetensors(arguments.output, {std::move(result.outputs), {{"kernel", kernels}}});
+  if (harness::is_standard_output(arguments.output))
+    return kFine;  // it would become part of the file
   std::printf("%s: %s, by %s\n", arguments.output.c_str(), join(outputs).c_str(), kernels.c_str());
   return kFine;
 }

@@ -224,10 +224,14 @@ Case to_case(TensorFile&& file, const Options& overrides) {
   Tensors stored;  // a dump may hold its outputs too
   for (auto& [name, tensor] : file.tensors) {
     if (name.starts_with(kExpect)) {
+      check_type(name, tensor.dtype(), file.stored_types[name]);
       add(c.expected, name.substr(kExpect.size()), tensor);
     } else if (contains(output_names(), usual_name(name))) {
       stored.emplace(usual_name(name), std::move(tensor));
     } else {
+      if (contains(input_names(), usual_name(name))) {
+        check_type(usual_name(name), tensor.dtype(), file.stored_types[name]);
+      }
       add(c.inputs, name, tensor);
     }
   }
@@ -249,9 +253,6 @@ void fit_output(Tensors& outputs, const std::string& name, const Shape& shape,
                 std::vector<std::string>* transposed) {
   Tensor& tensor = outputs[name];
   const std::string found = to_string(tensor.shape());
-  if (is_index(tensor.dtype())) {
-    throw BadInput(name + " has type " + dtype_name(tensor.dtype()) + ", expected numbers");
-  }
   if (name == "o" && tensor.rank() == 4) merge_batch_axis(tensor);
   fit(outputs, name, shape);
   if (tensor.shape() == shape) return;
@@ -292,7 +293,9 @@ Tensors read_outputs(const std::string& path, const Case& of,
     for (const auto& output : shapes) names.push_back(output.first);
     Tensors outputs;
     for (auto& [name, tensor] : file.tensors) {
-      if (contains(names, usual_name(name))) add(outputs, name, tensor);
+      if (!contains(names, usual_name(name))) continue;
+      check_type(usual_name(name), tensor.dtype(), file.stored_types[name]);
+      add(outputs, name, tensor);
     }
     if (outputs.empty()) throw BadInput("no output found, expected any of " + join(names));
     if (outputs.count("final_state") != 0) refuse_head_first_state(of, outputs["final_state"]);

@@ -7,11 +7,11 @@
 
 #include <cerrno>
 #include <chrono>
-#include <climits>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 
 namespace harness {
 namespace {
@@ -41,11 +41,11 @@ class Descriptor {
 // With its last slash; empty for the current one.
 std::string directory_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
 
-bool write_all(const Descriptor& file, const Pieces& pieces) {
-  if (file.get() < 0) return false;
+bool write_all(int file, const Pieces& pieces) {
+  if (file < 0) return false;
   for (std::string_view rest : pieces) {
     while (!rest.empty()) {
-      const ssize_t written = write(file.get(), rest.data(), rest.size());
+      const ssize_t written = write(file, rest.data(), rest.size());
       if (written < 0 && errno != EINTR) return false;
       if (written > 0) rest.remove_prefix(written);
     }
@@ -59,13 +59,28 @@ bool create_whole(const std::string& path, const Pieces& pieces) {
 #ifdef O_TMPFILE
   const Descriptor unnamed(directory_of(path) + ".", O_TMPFILE | O_WRONLY);
   const std::string self = "/proc/self/fd/" + std::to_string(unnamed.get());
-  if (write_all(unnamed, pieces) && fsync(unnamed.get()) == 0 &&
+  if (write_all(unnamed.get(), pieces) && fsync(unnamed.get()) == 0 &&
       linkat(AT_FDCWD, self.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0) {
     return true;
   }
 #endif
   const Descriptor named(path, O_CREAT | O_EXCL | O_WRONLY);
-  return write_all(named, pieces) && fsync(named.get()) == 0;
+  return write_all(named.get(), pieces) && fsync(named.get()) == 0;
+}
+
+bool names_descriptor(const std::string& path, int descriptor) {
+  struct stat named {};
+  struct stat opened {};
+  return stat(path.c_str(), &named) == 0 && fstat(descriptor, &opened) == 0 &&
+         named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
+}
+
+// Unlike realpath, it follows a link to a file that does not exist yet. The links have no loop.
+std::string behind_links(std::filesystem::path path) {
+  while (std::filesystem::is_symlink(path)) {
+    path = path.parent_path() / std::filesystem::read_symlink(path);
+  }
+  return path;
 }
 
 }  // namespace
@@ -84,18 +99,25 @@ MappedFile::MappedFile(const std::string& path) {
   bytes_ = {static_cast<const char*>(data), size};
 }
 
+bool is_standard_output(const std::string& path) { return names_descriptor(path, STDOUT_FILENO); }
+
 void replace_file(const std::string& path, const Pieces& pieces) {
-  struct stat old {};
-  const bool exists = stat(path.c_str(), &old) == 0;
-  if (exists && !S_ISREG(old.st_mode)) {  // a pipe or a device, which must not be renamed away
-    if (!write_all(Descriptor(path, O_WRONLY), pieces)) fail("cannot write", path, errno);
+  // Whoever opened these reads what is written to them, not what a new file of that name holds.
+  for (const int descriptor : {STDOUT_FILENO, STDERR_FILENO}) {
+    if (!names_descriptor(path, descriptor)) continue;
+    if (!write_all(descriptor, pieces)) fail("cannot write", path, errno);
     return;
   }
-  char resolved[PATH_MAX];
-  if (exists && (access(path.c_str(), W_OK) != 0 || realpath(path.c_str(), resolved) == nullptr)) {
-    fail("cannot write", path, errno);
+  struct stat old {};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (!exists && errno != ENOENT) fail("cannot write", path, errno);
+  if (exists && (!S_ISREG(old.st_mode) || old.st_nlink == 0)) {  // it has no name to take over
+    if (!write_all(Descriptor(path, O_WRONLY | O_TRUNC).get(), pieces))
+      fail("cannot write", path, errno);
+    return;
   }
-  const std::string target = exists ? resolved : path;
+  if (exists && access(path.c_str(), W_OK) != 0) fail("cannot write", path, errno);
+  const std::string target = behind_links(path);
   // The time tells apart processes with one id in containers that share the directory.
   const auto now = std::chrono::system_clock::now().time_since_epoch().count();
   const std::string staged =

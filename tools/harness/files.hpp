@@ -31,7 +31,10 @@ auto naming_file(const std::string& path, const Read& read) {
   }
 }
 
-// Afterwards the path holds all the pieces or, after any failure, what it held before.
+bool is_standard_output(const std::string& path);
+
+// Afterwards the path holds all the pieces or, after any failure, what it held before. Links are
+// followed. A pipe, a device or a standard stream is simply written to.
 void replace_file(const std::string& path, const std::vector<std::string_view>& pieces);
 
 }  // namespace harness

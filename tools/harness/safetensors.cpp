@@ -230,6 +230,7 @@ TensorFile parse_safetensors(std::string_view bytes) {
   refuse_overlaps(entries);
   for (const Entry& entry : entries) {
     Tensor& tensor = file.tensors[entry.name] = Tensor(entry.type->dtype, entry.shape);
+    file.stored_types[entry.name] = folded(entry.type->name);
     entry.type->load(data.substr(entry.begin, entry.end - entry.begin), tensor.data());
   }
   return file;

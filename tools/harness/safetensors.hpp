@@ -10,6 +10,8 @@ namespace harness {
 struct TensorFile {
   Tensors tensors;
   std::map<std::string, std::string> metadata;
+  // Of a file that was read: each tensor's type before any conversion, such as "u8".
+  std::map<std::string, std::string> stored_types = {};
 };
 
 // F64 is narrowed to fp32, and I8, U8 and I16 are widened to i32. No allocation is more than a
