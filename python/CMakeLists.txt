@@ -13,7 +13,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
-  native/array.cpp native/module.cpp native/operands.cpp)
+  native/array.cpp native/module.cpp native/operands.cpp native/shutdown.cpp)
 target_link_libraries(_native PRIVATE gdnkit::gdnkit)
 target_include_directories(_native PRIVATE ../src)  # for the tables of operands and operations
 target_compile_options(_native PRIVATE -Wall -Wextra -Wshadow)

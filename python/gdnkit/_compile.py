@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 
+from gdnkit._chunk_states import chunk_capacity
 from gdnkit._rule import Inputs, Options, Outputs, Shapes, allocate, compute, shapes_of
 
 _SCHEMA = (
     "(Tensor?[] inputs, bool per_channel_gate, str gate, float gate_bound, str beta_form, "
     "bool qk_l2norm, float? scale, str state_layout, str precision, str? kernel, "
-    "bool typed_like_q, bool final_state, int chunk_size) -> Tensor[]"
+    "bool typed_like_q, bool final_state, int chunk_size, bool static_chunks=False) -> Tensor[]"
 )
 
 
@@ -32,7 +33,9 @@ def _shapes(*arguments: Any) -> list[Any]:
     if outputs.chunk_size:
         batch, length = inputs.k.shape[:2]
         chunks = (length + outputs.chunk_size - 1) // outputs.chunk_size
-        if inputs.cu_seqlens is not None:
+        if outputs.static_chunks:
+            chunks = chunk_capacity(length, shapes[2][0], outputs.chunk_size)
+        elif inputs.cu_seqlens is not None:
             chunks = torch.library.get_ctx().new_dynamic_size()
         results.append(inputs.k.new_empty(batch, chunks, *shapes[2][1:]))
     return results

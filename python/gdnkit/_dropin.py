@@ -44,7 +44,9 @@ def chunk_gated_delta_rule(
     A_log, dt_bias = kwargs.pop("A_log", None), kwargs.pop("dt_bias", None)
     return delta_rule(
         Inputs(q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens),
-        chunk_outputs(kwargs, *wanted, cu_seqlens, cu_seqlens_cpu, cp_context, use_graph),
+        chunk_outputs(
+            kwargs, *wanted, cu_seqlens, cu_seqlens_cpu, cp_context, use_graph, max_num_seqs
+        ),
         kwargs,
         per_channel=False,
         scale=scale,
@@ -140,7 +142,9 @@ def chunk_kda(
     A_log, dt_bias = kwargs.pop("A_log", None), kwargs.pop("dt_bias", None)
     return delta_rule(
         Inputs(q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens),
-        chunk_outputs(kwargs, *wanted, cu_seqlens, cu_seqlens_cpu, cp_context, use_graph),
+        chunk_outputs(
+            kwargs, *wanted, cu_seqlens, cu_seqlens_cpu, cp_context, use_graph, max_num_seqs
+        ),
         kwargs,
         per_channel=True,
         scale=scale,

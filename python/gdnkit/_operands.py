@@ -30,7 +30,7 @@ class Operands(TypedDict, total=False):
 
     A_log: Array | None  # [Hv]
     dt_bias: Array | None  # [Hv], or [Hv, K] with per_channel_gate
-    cu_seqlens: Indices | None  # [N + 1]
+    cu_seqlens: Indices | None  # [N + 1]; the tokens after its last entry are padding
     pool: States | None  # both state_in and state_out
     state_in: States | None
     state_out: States | None
@@ -66,6 +66,10 @@ def used_by(operation: str) -> list[str]:
     return [name for name, (_, users) in _native.operands().items() if operation in users]
 
 
+def as_indices(name: str, device: str, value: Any) -> Any:
+    return indices(name, device, value) if isinstance(value, list | tuple | range) else value
+
+
 def add_operands(
     fields: dict[str, Any], operands: Mapping[str, Any], device: str, has_history: bool
 ) -> None:
@@ -75,8 +79,8 @@ def add_operands(
             raise TypeError(f"unexpected keyword argument {keyword!r}")
         if value is None:
             continue
-        if keyword in INDICES and isinstance(value, list | tuple | range):
-            value = indices(keyword, device, value)
+        if keyword in INDICES:
+            value = as_indices(keyword, device, value)
         for name in _SHORTHANDS.get(keyword, (keyword,)):
             if name in fields:
                 raise ValueError(f"{name}: given twice, once through `pool` or `slots`")

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 
 from gdnkit import _native
-from gdnkit._arrays import ArrayT, empty, full, indices, shape_of
-from gdnkit._operands import Indices, Operands, Pool, add_operands, used_by
+from gdnkit._arrays import ArrayT, empty, full, shape_of
+from gdnkit._operands import INDICES, Indices, Operands, Pool, add_operands, as_indices, used_by
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -157,7 +157,7 @@ class Plan:
         o = _output(v, out)
         fields: dict[str, Any] = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "o": o}
         add_operands(fields, operands, self.device, self.conv_width > 1)
-        self._call(self._compiled.run, fields, threads)
+        self._call(self._compiled.run, fields, threads, (o,) if out is None else ())
         return o
 
     def verify(
@@ -183,7 +183,7 @@ class Plan:
         size = self._compiled.journal_size(math.prod(token_axes), sequences)
         fields["journal"] = empty(q, (size // 4 + 1,), "int32")
         draft = Draft(self, {name: fields.get(name) for name in _COMMIT_FIELDS})
-        self._call(self._compiled.verify, fields, threads)
+        self._call(self._compiled.verify, fields, threads, (o,) if out is None else ())
         return o, draft
 
     def convolve(
@@ -193,7 +193,7 @@ class Plan:
         outputs = empty(q, shape_of("q", q)), empty(k, shape_of("k", k)), _output(v, None)
         fields: dict[str, Any] = {"q": q, "k": k, "v": v, "conv_out": outputs}
         add_operands(fields, operands, self.device, self.conv_width > 1)
-        self._call(self._compiled.convolve, fields, threads)
+        self._call(self._compiled.convolve, fields, threads, outputs)
         return outputs
 
     def normalize(
@@ -211,13 +211,24 @@ class Plan:
         self._call(self._compiled.normalize, fields, threads)
         return o
 
-    def _call(self, function: Callable[..., None], fields: dict[str, Any], threads: int) -> None:
+    def _call(
+        self,
+        function: Callable[..., None],
+        fields: dict[str, Any],
+        threads: int,
+        uninitialised: Sequence[Any] = (),
+    ) -> None:
+        """`uninitialised` are the outputs that were allocated for this call."""
         if self._gpu_index is None:
             function(fields, threads, None)
-        else:
-            from gdnkit import _gpu
+            return
+        from gdnkit import _gpu
 
-            _gpu.call(function, fields, self._gpu_index)
+        # A GPU cannot raise over a bad index. It skips the sequence, and leaves its rows unwritten.
+        if any(fields.get(name) is not None for name in INDICES):
+            for output in uninitialised:
+                output[...] = 0
+        _gpu.call(function, fields, self._gpu_index)
 
 
 class Draft:
@@ -227,19 +238,26 @@ class Draft:
         self._plan = plan
         self._fields: dict[str, Any] | None = fields
 
-    def commit(self, last_accepted: Indices, *, threads: int = 0) -> None:
+    def commit(
+        self, last_accepted: Indices, *, write_slots: Indices | None = None, threads: int = 0
+    ) -> None:
         """Moves each sequence to just after one of its drafts, or with -1 nowhere.
 
-        The slots that the verify read must not have changed since.
+        `write_slots` takes the place of the verify's. A slot of -1 drops that sequence, as does
+        accepting nothing in place. The slots that the others read must not have changed since.
         """
         if self._fields is None:
             raise ValueError("this draft has already been committed")
         if self._fields["state_out"] is None:
             raise ValueError("nowhere to commit to: verify was given neither pool nor state_out")
-        if isinstance(last_accepted, list | tuple | range):
-            last_accepted = indices("last_accepted", self._plan.device, last_accepted)
         fields = {name: value for name, value in self._fields.items() if value is not None}
-        fields["last_accepted"] = last_accepted
+        device = self._plan.device
+        fields["last_accepted"] = as_indices("last_accepted", device, last_accepted)
+        if write_slots is not None:
+            fields["write_slots"] = as_indices("write_slots", device, write_slots)
+            if "read_slots" not in fields:  # a pool takes both lists
+                count = math.prod(shape_of("last_accepted", fields["last_accepted"]))
+                fields["read_slots"] = as_indices("read_slots", device, range(count))
         self._plan._call(self._plan._compiled.commit, fields, threads)
         self._fields = None
 

@@ -1,13 +1,11 @@
 """The one computation behind the four drop-in functions, on arguments they have checked."""
 
 import functools
-import itertools
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gdnkit import _native
-from gdnkit._arrays import device_of, empty, indices, shape_of
+from gdnkit._arrays import device_of, empty, shape_of
+from gdnkit._chunk_states import run_with_chunk_states
 from gdnkit._plan import Plan
 
 
@@ -43,6 +41,7 @@ class Outputs(NamedTuple):
     typed_like_q: bool  # o takes the type of q, as from fla's chunk functions, or else that of v
     final_state: bool
     chunk_size: int  # not 0: also the state that enters each chunk
+    static_chunks: bool = False  # as many of those as any cu_seqlens could need, the rest zeros
 
 
 # Hk, Hv, K and V; the shape of o; the shape of the states.
@@ -99,9 +98,8 @@ def compute(inputs: Inputs, options: Options, outputs: Outputs, shapes: Shapes) 
         "state_out": results[1] if outputs.final_state else None,
     }
     if outputs.chunk_size:
-        results.append(_run_with_chunk_states(plan, fields, outputs.chunk_size))
-    else:
-        plan._call(plan._compiled.run, fields, 0)
+        return [*results, run_with_chunk_states(plan, fields, results, *outputs[2:])]
+    plan._call(plan._compiled.run, fields, 0, results)
     return results
 
 
@@ -111,29 +109,3 @@ def _plan(sizes: tuple[int, ...], options: Options, device: str, forced_kernel: 
     names = "key_heads", "value_heads", "key_dim", "value_dim"
     fields: dict[str, Any] = dict(zip(names, sizes, strict=True)) | options._asdict()
     return Plan(**fields, device=device)
-
-
-def _run_with_chunk_states(plan: Plan, fields: dict[str, Any], chunk_size: int) -> Any:
-    """A sequence's first chunk starts from its initial state; the others start from snapshots."""
-    k, initial_state, cu_seqlens = fields["k"], fields["state_in"], fields["cu_seqlens"]
-    shape_of("k", k)
-    batch, length = fields["q"].shape[:2]
-    bounds = [n * length for n in range(batch + 1)] if cu_seqlens is None else cu_seqlens.tolist()
-    # Clamped so that bad bounds reach the library's check instead of a huge allocation.
-    spans = itertools.pairwise(np.clip(bounds, 0, batch * length).tolist())
-    chunks = [
-        (sequence, start, start == first)
-        for sequence, (first, end) in enumerate(spans)
-        for start in range(first, end, chunk_size)
-    ]
-    states = empty(k, plan.state_shape(len(chunks)))
-    later = {slot: start - 1 for slot, (_, start, is_first) in enumerate(chunks) if not is_first}
-    if later:
-        fields["snapshots"] = states
-        fields["snapshot_slots"] = indices("snapshot_slots", plan.device, list(later))
-        fields["snapshot_at"] = indices("snapshot_at", plan.device, list(later.values()))
-    plan._call(plan._compiled.run, fields, 0)
-    for slot, (sequence, _, is_first) in enumerate(chunks):
-        if is_first:
-            states[slot] = 0 if initial_state is None else initial_state[sequence]
-    return states.reshape(batch, len(chunks) // max(batch, 1), *states.shape[1:])

@@ -66,6 +66,7 @@ def chunk_outputs(
     cu_seqlens_cpu: Any,
     cp_context: Any,
     use_graph: bool,
+    max_num_seqs: int | None,
 ) -> Outputs:
     """Checks the arguments that only the two chunk functions have."""
     chunk_size = keywords.pop("chunk_size", 64)
@@ -73,11 +74,17 @@ def chunk_outputs(
         raise ValueError(f"chunk_size: found {chunk_size}, expected 16, 32 or 64")
     if cp_context is not None:
         raise ValueError("cp_context is not supported; see gdnkit.distributed.prefill")
-    if use_graph and cu_seqlens is not None:
-        raise ValueError("use_graph is not supported with cu_seqlens, which must cover all tokens")
+    static = bool(use_graph) and cu_seqlens is not None
+    if static and max_num_seqs is not None:
+        found = list(shape_of("cu_seqlens", cu_seqlens))
+        if found != [max_num_seqs + 1]:
+            raise ValueError(
+                f"cu_seqlens: found shape {found}, expected max_num_seqs + 1 = {max_num_seqs + 1} "
+                "entries with use_graph=True; pad it with empty sequences"
+            )
     if cu_seqlens_cpu is not None and cu_seqlens is None:
         warn("cu_seqlens_cpu has no effect without cu_seqlens")
-    return Outputs(True, bool(final_state), chunk_size if intermediate_states else 0)
+    return Outputs(True, bool(final_state), chunk_size if intermediate_states else 0, static)
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from gdnkit._arrays import constant, shape_of
+from gdnkit._arrays import constant, empty, shape_of
 from gdnkit._plan import Plan
 
 if TYPE_CHECKING:
@@ -40,10 +40,47 @@ def prefill(
     `initial_state` precedes the whole sequence, so only the first rank reads it.
 
     Returns this rank's outputs, and on every rank the fp32 state after the last rank's tokens.
+    If the ranks disagree or one has a bad argument, all of them raise and the group stays usable.
     """
     import torch
     import torch.distributed as dist
 
+    tokens = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "A_log": A_log, "dt_bias": dt_bias}
+    # Whatever may fail on one rank alone comes before the first exchange, which shares the outcome.
+    try:
+        sequences = _check_arguments(plan, q, initial_state)
+        rank, ranks = dist.get_rank(group), dist.get_world_size(group)
+        if rank < 0:
+            raise ValueError("group: this process is not one of its ranks")
+        o = empty(v, shape_of("v", v))
+        first_rank = {"o": o, "state_in": initial_state} if rank == 0 else None
+        summary = _summarize(plan, tokens, sequences, first_rank)
+        summaries = [torch.empty_like(summary) for _ in range(ranks)]
+        terms = _terms(plan, tokens, sequences)
+    except Exception as error:
+        if dist.is_initialized() and dist.get_rank(group) >= 0:
+            _exchange(f"{type(error).__name__}: {error}", group)
+        raise
+    _check_agreement(_exchange(terms, group))
+    dist.all_gather(summaries, summary, group=group)
+
+    state = summaries[0][..., : plan.value_dim]
+    for source in range(1, ranks):
+        if source == rank:
+            fields = tokens | {"o": o, "state_in": _as_stored(plan, state)}
+            plan._call(plan._compiled.run, fields, 0)
+        offset, transition = _split(plan, summaries[source].double())
+        # In fp64, out of reach of autocast and TF32; it is one small product per rank.
+        state = (transition @ state.double() + offset).float()
+    return o, _as_stored(plan, state).contiguous()
+
+
+def _check_arguments(plan: Plan, q: Tensor, initial_state: Tensor | None) -> int:
+    """Returns the number of sequences."""
+    import torch
+
+    if not isinstance(plan, Plan):
+        raise TypeError(f"plan: found {type(plan).__name__}, expected a Plan")
     if plan.conv_width:
         raise ValueError("plan: found a convolution, whose window crosses ranks; convolve first")
     if plan.gated_norm:
@@ -52,48 +89,76 @@ def prefill(
         raise ValueError("plan: found precision reproducible, whose bits a split cannot give")
     if not isinstance(q, torch.Tensor):
         raise TypeError(f"q: found {type(q).__name__}, expected a PyTorch tensor")
-    token_axes = shape_of("q", q)[:-2]
-    sequences = token_axes[0] if len(token_axes) == 2 else 1
-    if initial_state is not None and initial_state.shape != plan.state_shape(sequences):
-        raise ValueError(
-            f"initial_state: found shape {list(initial_state.shape)}, "
-            f"expected {list(plan.state_shape(sequences))}"
-        )
-    rank, ranks = dist.get_rank(group), dist.get_world_size(group)
-    if rank < 0:
-        raise ValueError("group: this process is not one of its ranks")
-    gates: dict[str, Any] = {"A_log": A_log, "dt_bias": dt_bias}
-    tokens = {"q": q, "k": k, "v": v, "g": g, "beta": beta, **gates}
+    sequences = q.shape[0] if q.ndim == 4 else 1
+    states = plan.state_shape(sequences)
+    if initial_state is not None and (found := shape_of("initial_state", initial_state)) != states:
+        raise ValueError(f"initial_state: found shape {list(found)}, expected {list(states)}")
+    return sequences
 
-    def as_stored(state: Tensor) -> Tensor:
-        """Between [N, Hv, K, V] and the plan's layout, in either direction."""
-        return state.mT if plan.state_layout == "vk" else state
 
+def _summarize(
+    plan: Plan, tokens: dict[str, Any], sequences: int, first_rank: dict[str, Any] | None
+) -> Tensor:
+    """[B | A], as [N, Hv, K, V + K].
+
+    The first rank knows its incoming state, so its one pass gives the outputs too, and A = 0.
+    """
+    import torch
+
+    q = tokens["q"]
     shape = sequences, plan.value_heads, plan.key_dim, plan.value_dim + plan.key_dim
-    summary = q.new_zeros(shape, dtype=torch.float32)
-    widths = [plan.value_dim, plan.key_dim]
-    offset, transition = map(as_stored, summary.split_with_sizes(widths, dim=-1))
-    if rank == 0:  # it knows its incoming state, so its one pass gives the outputs and A = 0
-        o = plan.run(q, k, v, g, beta, state_in=initial_state, state_out=offset, **gates)
-    else:
-        plan._call(plan._compiled.run, tokens | {"state_out": offset}, 0)
+    summary: Tensor = q.new_zeros(shape, dtype=torch.float32)
+    offset, transition = (_as_stored(plan, part) for part in _split(plan, summary))
+    plan._call(plan._compiled.run, tokens | {"state_out": offset} | (first_rank or {}), 0)
+    if first_rank is None:
         square = dataclasses.replace(plan, value_dim=plan.key_dim)
         identity = torch.eye(plan.key_dim, dtype=torch.float32, device=q.device)
         homogeneous = {
-            "v": constant(q, (*token_axes, plan.value_heads, plan.key_dim), 0),
+            "v": constant(q, (*q.shape[:-2], plan.value_heads, plan.key_dim), 0),
             "state_in": identity.expand(transition.shape),
             "state_out": transition,
         }
         square._call(square._compiled.run, tokens | homogeneous, 0)
+    return summary
 
-    summaries = [torch.empty_like(summary) for _ in range(ranks)]
-    dist.all_gather(summaries, summary, group=group)
 
-    state = summaries[0][..., : plan.value_dim]
-    for source in range(1, ranks):
-        if source == rank:
-            o = plan.run(q, k, v, g, beta, state_in=as_stored(state), **gates)
-        offset, transition = summaries[source].double().split_with_sizes(widths, dim=-1)
-        # In fp64, out of reach of autocast and TF32; it is one small product per rank.
-        state = (transition @ state.double() + offset).float()
-    return o, as_stored(state).contiguous()
+def _split(plan: Plan, summary: Tensor) -> tuple[Tensor, ...]:
+    return summary.split_with_sizes([plan.value_dim, plan.key_dim], dim=-1)
+
+
+def _as_stored(plan: Plan, state: Tensor) -> Tensor:
+    """Between [N, Hv, K, V] and the plan's layout, in either direction."""
+    return state.mT if plan.state_layout == "vk" else state
+
+
+def _terms(plan: Plan, tokens: dict[str, Any], sequences: int) -> dict[str, Any]:
+    """What all ranks must have in common. Each may have its own device and kernel."""
+    terms = {f"plan.{name}": value for name, value in plan.__getstate__().items()}
+    del terms["plan.device"], terms["plan.kernel"]
+    scale = plan.key_dim**-0.5 if plan.scale is None else plan.scale
+    terms["plan.scale"] = f"{float(scale):.7g}"
+    terms["q"] = f"{sequences} sequences"
+    for name in "g", "dt_bias":
+        terms[name] = "none" if tokens[name] is None else "a tensor"
+    return terms
+
+
+def _exchange(report: str | dict[str, Any], group: ProcessGroup | None) -> list[Any]:
+    """Every rank's terms, or the error that it met."""
+    import torch.distributed as dist
+
+    reports: list[Any] = [None] * dist.get_world_size(group)
+    dist.all_gather_object(reports, report, group=group)
+    return reports
+
+
+def _check_agreement(reports: list[Any]) -> None:
+    for rank, report in enumerate(reports):
+        if isinstance(report, str):
+            raise ValueError(f"rank {rank} of the group raised {report}")
+    for rank, terms in enumerate(reports):
+        for name, first in reports[0].items():
+            if terms[name] != first:
+                raise ValueError(
+                    f"{name}: found {terms[name]} on rank {rank}, expected {first}, as on rank 0"
+                )

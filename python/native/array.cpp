@@ -7,6 +7,8 @@
 #include <memory>
 #include <string>
 
+#include "shutdown.hpp"
+
 namespace gdn::python {
 namespace {
 
@@ -28,6 +30,8 @@ struct Torch {
         get_num_threads(module.attr("get_num_threads")),
         increment_version(module.attr("autograd").attr("graph").attr("increment_version")),
         is_neg(tensor.attr("is_neg")),
+        storage_offset(tensor.attr("storage_offset")),
+        plain_dispatch(tensor.attr("__torch_dispatch__")),
         requires_grad(nb::steal(PyUnicode_InternFromString("requires_grad"))) {
     constexpr const char* kCapsule = "dlpack_exchange_api";
     const nb::object capsule = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
@@ -37,7 +41,7 @@ struct Torch {
   }
 
   nb::object tensor, to_dlpack, is_grad_enabled, get_num_threads, increment_version, is_neg,
-      requires_grad;
+      storage_offset, plain_dispatch, requires_grad;
   decltype(ExchangeTable::describe) describe = nullptr;
 };
 
@@ -95,7 +99,23 @@ gdn_dtype tensor_dtype(std::string_view name, nb::handle value, nb::dlpack::dtyp
   refuse_type(name, value);
 }
 
+// A view of a storage without memory has an address all the same: its offset from null. Asking for
+// the offset takes time, and no storage is large enough for a high address to be one.
+bool lacks_memory(nb::handle value, const gdn_view& view, int element_bytes, const Torch& torch) {
+  const std::uint64_t address = reinterpret_cast<std::uintptr_t>(view.data);
+  if (address >> 44 != 0) return false;
+  return address == 0 ||
+         address == nb::cast<std::uint64_t>(torch.storage_offset(value)) * element_bytes;
+}
+
 Array read_tensor(std::string_view name, nb::handle value, const Torch& torch) {
+  const bool is_subclass = !value.type().is(torch.tensor);
+  if (is_subclass && !value.type().attr("__torch_dispatch__").is(torch.plain_dispatch)) {
+    refuse(PyExc_TypeError, name,
+           std::string("found ") + nb::inst_name(value).c_str() +
+               ", which computes its values through __torch_dispatch__, expected a tensor that "
+               "holds them in memory, as from its wait() or to_local()");
+  }
   if (nb::cast<bool>(value.attr(torch.requires_grad)) && nb::cast<bool>(torch.is_grad_enabled())) {
     refuse(PyExc_ValueError, name,
            "requires a gradient, and gdnkit has no backward pass; call it under torch.no_grad() "
@@ -108,7 +128,7 @@ Array read_tensor(std::string_view name, nb::handle value, const Torch& torch) {
   dltensor tensor;
   nb::object capsule;
   try {
-    if (torch.describe != nullptr && value.type().is(torch.tensor)) {
+    if (torch.describe != nullptr && !is_subclass) {
       if (torch.describe(value.ptr(), &tensor) != 0) throw nb::python_error();
     } else {  // a subclass, or an older PyTorch; a DLManagedTensor starts with its DLTensor
       capsule = torch.to_dlpack(value);
@@ -132,6 +152,11 @@ Array read_tensor(std::string_view name, nb::handle value, const Torch& torch) {
     return dense;
   };
   set_axes(name, array.view, tensor.ndim, tensor.shape, stride_of, tensor.dtype.bits / 8);
+
+  if (array.view.bytes > 0 && lacks_memory(value, array.view, tensor.dtype.bits / 8, torch)) {
+    refuse(PyExc_TypeError, name,
+           "found a tensor whose storage is freed or virtual, expected one with memory of its own");
+  }
   return array;
 }
 
@@ -183,7 +208,7 @@ Array read_array(std::string_view name, nb::handle value) {
 
 int torch_thread_count() { return nb::cast<int>(loaded_torch()->get_num_threads()); }
 
-void mark_written(nb::handle tensors) { loaded_torch()->increment_version(tensors); }
+void mark_written(nb::handle tensors) { call_python(loaded_torch()->increment_version, tensors); }
 
 void refuse(PyObject* exception, std::string_view name, std::string_view what) {
   PyErr_SetString(exception, std::string(name).append(": ").append(what).c_str());

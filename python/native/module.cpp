@@ -6,11 +6,12 @@
 #include <cstddef>
 #include <cstdlib>
 #include <exception>
+#include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "operands.hpp"
+#include "shutdown.hpp"
 
 namespace gdn::python {
 namespace {
@@ -41,9 +42,14 @@ nb::tuple kernel_fields(const gdn_kernel_info& info) {
 
 // One workspace for each Python thread, kept between calls.
 void* thread_workspace(std::size_t bytes) {
-  thread_local std::vector<std::byte> workspace;
-  if (workspace.size() < bytes) workspace = std::vector<std::byte>(bytes);
-  return workspace.data();
+  thread_local std::unique_ptr<std::byte[]> workspace;
+  thread_local std::size_t capacity = 0;
+  if (capacity < bytes) {
+    workspace.reset(
+        new std::byte[bytes]);  // not cleared, so that only the pages in use take memory
+    capacity = bytes;
+  }
+  return workspace.get();
 }
 
 void* address(nb::handle integer) { return PyLong_AsVoidPtr(nb::cast<nb::int_>(integer).ptr()); }
@@ -76,6 +82,7 @@ class Plan {
   // the workspace, the stream and the status word.
   void call(const Operation& operation, const nb::dict& arrays, int threads,
             nb::handle launch) const {
+    keep_this_thread_at_shutdown();
     const Operands operands(plan_, device_, arrays);
     gdnkit::Limits limits;
     limits.cover(operands.call());
@@ -87,7 +94,8 @@ class Plan {
     if (launch.is_none()) {
       context.workspace = thread_workspace(context.workspace_bytes);
     } else {
-      const auto addresses = nb::cast<nb::tuple>(launch(context.workspace_bytes));
+      const auto addresses =
+          nb::cast<nb::tuple>(call_python(launch, nb::int_(context.workspace_bytes)));
       context.workspace = address(addresses[0]);
       context.stream = address(addresses[1]);
       context.status_word = static_cast<std::int32_t*>(address(addresses[2]));
@@ -133,6 +141,7 @@ nb::dict describe_operands() {
 }
 
 void define(nb::module_& module) {
+  guard_shutdown();
   nb::register_exception_translator(translate);
   nb::set_leak_warnings(false);  // cached plans live until the process ends
 

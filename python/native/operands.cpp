@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <string>
 
+#include "shutdown.hpp"
+
 namespace gdn::python {
 namespace {
 
@@ -66,7 +68,8 @@ gdn_view Operands::view_of(std::string_view name, nb::handle value, bool written
   if (written && is_tensor) written_tensors_.append(value);
   // Views cannot run backwards, as NumPy's x[::-1] does. This is the one case that is copied.
   if (!written && *std::min_element(view.stride, view.stride + view.rank) < 0) {
-    return view_of(name, copies_.emplace_back(value.attr("copy")()), false);
+    return view_of(name, copies_.emplace_back(call_python(value.type().attr("copy"), value)),
+                   false);
   }
   return view;
 }

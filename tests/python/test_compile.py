@@ -51,6 +51,14 @@ def test_one_graph_serves_every_length(name):
             gdnkit.chunk_kda,
             {"return_intermediate_states": True, "cu_seqlens": torch.tensor([0, 70])},
         ),
+        (
+            gdnkit.chunk_kda,
+            {
+                "return_intermediate_states": True,
+                "cu_seqlens": torch.tensor([0, 9, 9]),
+                "use_graph": True,
+            },
+        ),
         (gdnkit.fused_recurrent_kda, {"use_gate_in_kernel": True, "dt_bias": torch.ones(64)}),
         (gdnkit.fused_recurrent_gated_delta_rule, {"g": -torch.ones(1, 70, 4), "beta": None}),
     ],

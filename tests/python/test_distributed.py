@@ -39,6 +39,23 @@ def check_split(lengths, options, group):
     assert_close(state, final)
 
 
+def check_disagreements(rank):
+    """Each is followed by a sound request, which must not mix with it."""
+    sound = {"plan": gdnkit.Plan(**SIZES), **inputs(2, 5)}
+    for odd_rank, change, message in [
+        (1, {"plan": gdnkit.Plan(**SIZES, qk_l2norm=True)}, "plan.qk_l2norm: .* on rank 1"),
+        (2, {"plan": gdnkit.Plan(**SIZES, scale=1.0)}, "plan.scale"),
+        (3, inputs(3, 5), "q: found 3 sequences on rank 3"),
+        (1, {"g": None}, "g: found none on rank 1"),
+        (0, {"beta": torch.zeros(2, 5)}, "beta: found shape"),
+        (3, {"v": "text"}, "v: found str"),
+        (2, {"plan": gdnkit.Plan(**SIZES, gated_norm=True)}, "gated_norm"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            gdnkit.distributed.prefill(**sound | (change if rank == odd_rank else {}))
+        check_split([3, 1, 0, 2], {}, None)
+
+
 def run_rank(rank, store):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     timeout = datetime.timedelta(seconds=120)
@@ -47,6 +64,7 @@ def run_rank(rank, store):
     for lengths, options in itertools.product([[37, 1, 9, 70], [0, 20, 0, 5]], OPTIONS):
         check_split(lengths, options, None)
         check_split(lengths[:2] if rank < 2 else lengths[2:], options, pairs[rank // 2])
+    check_disagreements(rank)
     dist.destroy_process_group()
 
 

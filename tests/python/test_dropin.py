@@ -155,6 +155,34 @@ def test_states_entering_each_chunk(function):
     assert_close(entering, torch.cat([first, second], dim=1))
 
 
+@every_function
+def test_tokens_after_the_last_sequence_are_padding(function):
+    x, wanted = inputs_for(function, batch=1), {"output_final_state": True}
+    exact = {name: value[:, :14].clone() for name, value in x.items()}
+    for value in x.values():
+        value[:, 14:] = torch.nan
+    bounds = torch.tensor([0, 1, 14, 14])
+    o, state = function(**x, cu_seqlens=bounds, **wanted)
+    expected, expected_state = function(**exact, cu_seqlens=bounds, **wanted)
+    assert torch.equal(o[:, :14], expected) and torch.equal(state, expected_state)
+    assert (o[:, 14:] == 0).all()
+
+
+@chunk_functions
+@pytest.mark.parametrize("kind", [torch.Tensor.numpy, torch.Tensor.clone])
+def test_use_graph_gives_the_same_shapes_for_any_bounds(function, kind):
+    x = inputs_for(function, batch=1, length=70) | {"initial_state": torch.randn(3, 4, 16, 24)}
+    x = {name: kind(value) for name, value in x.items()}
+    x |= {"return_intermediate_states": True, "chunk_size": 16, "output_final_state": True}
+    for bounds in [0, 17, 34, 70], [0, 0, 40, 40], [0, 0, 0, 0]:
+        x["cu_seqlens"] = kind(torch.tensor(bounds, dtype=torch.int32))
+        o, state, entering = function(**x, use_graph=True, max_num_seqs=3)
+        expected = function(**x)
+        chunks = expected[2].shape[1]
+        assert entering.shape == (1, 5 + 2, 4, 16, 24) and (entering[:, chunks:] == 0).all()
+        assert all(map(np.array_equal, (o, state, entering[:, :chunks]), expected))
+
+
 def test_strided_inputs_are_not_copied():
     x = {name: value.numpy()[:, ::2] for name, value in inputs(length=4000).items()}
     gdnkit.chunk_gated_delta_rule(**x)
@@ -228,8 +256,11 @@ def test_bad_arguments_are_named(function, change, kind, message):
         (gdnkit.chunk_gated_delta_rule, {"cp_context": object()}),
         (gdnkit.chunk_gated_delta_rule, {"chunk_size": 7}),
         (gdnkit.chunk_gated_delta_rule, {"use_gate_in_kernel": True}),
-        (gdnkit.chunk_kda, {"use_graph": True, "cu_seqlens": torch.tensor([0, 5])}),
-        (gdnkit.chunk_kda, {"cu_seqlens": torch.tensor([0, 5])}),
+        (
+            gdnkit.chunk_kda,
+            {"max_num_seqs": 2, "use_graph": True, "cu_seqlens": torch.tensor([0, 5])},
+        ),
+        (gdnkit.chunk_kda, {"cu_seqlens": torch.tensor([0, 21])}),
         (gdnkit.chunk_kda, {"safe_gate": True, "use_gate_in_kernel": True}),
         (gdnkit.fused_recurrent_gated_delta_rule, {"gv": torch.zeros(1, 20, 4, 24)}),
         (gdnkit.fused_recurrent_gated_delta_rule, {"gk": torch.zeros(1, 20, 3, 16)}),

@@ -222,6 +222,14 @@ def test_kernels_can_be_listed_and_forced():
         assert chosen.name == name and chosen.reason
 
 
+def test_the_kernel_of_each_operation_can_be_asked_for():
+    plan = gdnkit.Plan(**SIZES)
+    assert plan.kernel_for(16, operation="verify", tree=True).algorithm == "chunked"
+    assert plan.kernel_for(16, operation="commit").algorithm == "recurrent"
+    with pytest.raises(ValueError, match="operation: found 'prefill', expected one of run, "):
+        plan.kernel_for(16, operation="prefill")
+
+
 def test_plans_are_values():
     plan = gdnkit.Plan(**SIZES, scale=0.25, state_layout="vk")
     for twin in copy.deepcopy(plan), pickle.loads(pickle.dumps(plan)), dataclasses.replace(plan):
