@@ -98,6 +98,30 @@ PLAIN_TEST(emulator_machine, removing_any_barrier_shows) {
   }
 }
 
+// Barriers stand for time: there are two for each path, and two for every few steps along it.
+PLAIN_TEST(emulator_machine, a_deep_tree_takes_steps_in_proportion_to_its_nodes) {
+  const auto barriers = [](int64_t nodes, int64_t (*parent_of)(int64_t)) {
+    Case c = generate({.key_dim = 4, .value_dim = 4, .lengths = {nodes}, .tree = Tree::kChain});
+    for (int64_t t = 1; t < nodes; ++t) c.inputs["parent_ids"].set_index(t, parent_of(t));
+    int64_t count = 0;
+    emulator::filter_barriers([&](const char*, int) { return ++count > 0; });
+    Settings settings;
+    settings.kernel = "emulator-nvidia-recurrent";
+    compute(c, settings);
+    emulator::filter_barriers(nullptr);
+    return count;
+  };
+  for (const auto parent_of :
+       {+[](int64_t t) { return t - 1; },               // a chain
+        +[](int64_t t) { return t - 2; },               // two, interleaved
+        +[](int64_t t) { return (t - 1) / 2 * 2; }}) {  // a leaf on each node
+    const int64_t small = barriers(102, parent_of);
+    const int64_t large = barriers(1020, parent_of);
+    expect(large <= 11 * small,
+           std::to_string(large) + " barriers against " + std::to_string(small));
+  }
+}
+
 std::string verdict(void (*kernel)(const Job&, const Block&), gpu::Grid grid = {1, 64, 64}) {
   const gpu::DeviceTraits device = {32, 1, 1024, 10, true};
   const Job job{};
