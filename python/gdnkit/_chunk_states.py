@@ -31,7 +31,7 @@ def run_with_chunk_states(
     if cu_seqlens is None:
         bounds = xp.arange(batch + 1, **place) * length
     else:  # clipped, so that bad bounds reach the library's check instead of a huge allocation
-        bounds = xp.asarray(cu_seqlens, dtype=xp.int64, **place).clip(0, length)
+        bounds = xp.asarray(cu_seqlens.clip(0, length), dtype=xp.int64, **place)
     counts = (bounds[1:] - bounds[:-1] + chunk_size - 1).clip(0) // chunk_size
     first_chunks = xp.zeros_like(bounds)
     first_chunks[1:] = counts.cumsum(0)
@@ -52,5 +52,7 @@ def run_with_chunk_states(
     plan._call(plan._compiled.run, fields, 0, results if static else [*results, states])
 
     rows = xp.where(counts > 0, first_chunks[:-1], total).clip(0, total)
-    states[rows] = 0 if initial_state is None else xp.asarray(initial_state, dtype=states.dtype)
+    if initial_state is not None and xp is not np:
+        initial_state = xp.as_tensor(initial_state).to(states.dtype)
+    states[rows] = 0 if initial_state is None else initial_state
     return states[:total].reshape(batch, total // max(batch, 1), *shape[1:])

@@ -56,12 +56,12 @@ def prefill(
         first_rank = {"o": o, "state_in": initial_state} if rank == 0 else None
         summary = _summarize(plan, tokens, sequences, first_rank)
         summaries = [torch.empty_like(summary) for _ in range(ranks)]
-        terms = _terms(plan, tokens, sequences)
+        terms = _terms(plan, sequences)
     except Exception as error:
         if dist.is_initialized() and dist.get_rank(group) >= 0:
-            _exchange(f"{type(error).__name__}: {error}", group)
+            _exchange(f"{type(error).__name__}: {error}", plan, group)
         raise
-    _check_agreement(_exchange(terms, group))
+    _check_agreement(_exchange(terms, plan, group))
     dist.all_gather(summaries, summary, group=group)
 
     state = summaries[0][..., : plan.value_dim]
@@ -131,24 +131,25 @@ def _as_stored(plan: Plan, state: Tensor) -> Tensor:
     return state.mT if plan.state_layout == "vk" else state
 
 
-def _terms(plan: Plan, tokens: dict[str, Any], sequences: int) -> dict[str, Any]:
+def _terms(plan: Plan, sequences: int) -> dict[str, Any]:
     """What all ranks must have in common. Each may have its own device and kernel."""
     terms = {f"plan.{name}": value for name, value in plan.__getstate__().items()}
     del terms["plan.device"], terms["plan.kernel"]
     scale = plan.key_dim**-0.5 if plan.scale is None else plan.scale
     terms["plan.scale"] = f"{float(scale):.7g}"
     terms["q"] = f"{sequences} sequences"
-    for name in "g", "dt_bias":
-        terms[name] = "none" if tokens[name] is None else "a tensor"
     return terms
 
 
-def _exchange(report: str | dict[str, Any], group: ProcessGroup | None) -> list[Any]:
+def _exchange(report: str | dict[str, Any], plan: Plan, group: ProcessGroup | None) -> list[Any]:
     """Every rank's terms, or the error that it met."""
+    import torch
     import torch.distributed as dist
 
     reports: list[Any] = [None] * dist.get_world_size(group)
-    dist.all_gather_object(reports, report, group=group)
+    gpu = getattr(plan, "_gpu_index", None)  # NCCL sends objects from the current device
+    with torch.cuda.device(-1 if gpu is None else gpu):
+        dist.all_gather_object(reports, report, group=group)
     return reports
 
 

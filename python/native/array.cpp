@@ -31,7 +31,6 @@ struct Torch {
         increment_version(module.attr("autograd").attr("graph").attr("increment_version")),
         is_neg(tensor.attr("is_neg")),
         storage_offset(tensor.attr("storage_offset")),
-        plain_dispatch(tensor.attr("__torch_dispatch__")),
         requires_grad(nb::steal(PyUnicode_InternFromString("requires_grad"))) {
     constexpr const char* kCapsule = "dlpack_exchange_api";
     const nb::object capsule = nb::getattr(tensor, "__dlpack_c_exchange_api__", nb::none());
@@ -41,7 +40,7 @@ struct Torch {
   }
 
   nb::object tensor, to_dlpack, is_grad_enabled, get_num_threads, increment_version, is_neg,
-      storage_offset, plain_dispatch, requires_grad;
+      storage_offset, requires_grad;
   decltype(ExchangeTable::describe) describe = nullptr;
 };
 
@@ -109,13 +108,6 @@ bool lacks_memory(nb::handle value, const gdn_view& view, int element_bytes, con
 }
 
 Array read_tensor(std::string_view name, nb::handle value, const Torch& torch) {
-  const bool is_subclass = !value.type().is(torch.tensor);
-  if (is_subclass && !value.type().attr("__torch_dispatch__").is(torch.plain_dispatch)) {
-    refuse(PyExc_TypeError, name,
-           std::string("found ") + nb::inst_name(value).c_str() +
-               ", which computes its values through __torch_dispatch__, expected a tensor that "
-               "holds them in memory, as from its wait() or to_local()");
-  }
   if (nb::cast<bool>(value.attr(torch.requires_grad)) && nb::cast<bool>(torch.is_grad_enabled())) {
     refuse(PyExc_ValueError, name,
            "requires a gradient, and gdnkit has no backward pass; call it under torch.no_grad() "
@@ -128,7 +120,7 @@ Array read_tensor(std::string_view name, nb::handle value, const Torch& torch) {
   dltensor tensor;
   nb::object capsule;
   try {
-    if (torch.describe != nullptr && !is_subclass) {
+    if (torch.describe != nullptr && value.type().is(torch.tensor)) {
       if (torch.describe(value.ptr(), &tensor) != 0) throw nb::python_error();
     } else {  // a subclass, or an older PyTorch; a DLManagedTensor starts with its DLTensor
       capsule = torch.to_dlpack(value);
@@ -155,7 +147,9 @@ Array read_tensor(std::string_view name, nb::handle value, const Torch& torch) {
 
   if (array.view.bytes > 0 && lacks_memory(value, array.view, tensor.dtype.bits / 8, torch)) {
     refuse(PyExc_TypeError, name,
-           "found a tensor whose storage is freed or virtual, expected one with memory of its own");
+           std::string("found a ") + nb::inst_name(value).c_str() +
+               " without memory of its own, expected a plain tensor, as from a wrapper's wait() or "
+               "to_local()");
   }
   return array;
 }

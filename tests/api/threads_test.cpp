@@ -107,6 +107,12 @@ TEST(Threads, WorkersMayVerifyIntoTheSlotsThatTheyRead) {
     return rig.memory();
   };
   EXPECT_TRUE(memory_after(4) == memory_after(1));
+
+  // A group's history must not be overwritten before its other heads have read it.
+  Rig rig = busy_rig(nullptr, 8);
+  rig.call.snapshot_slots = rig.indices({0, 2});
+  for (int share = 7; share >= 0; --share) EXPECT_EQ(perform_share(rig, gdn_verify, share), GDN_OK);
+  EXPECT_TRUE(rig.memory() == memory_after(1));
 }
 
 // Whether `body` returns true in a child process, and in time.

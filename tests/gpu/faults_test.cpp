@@ -79,6 +79,28 @@ GPU_KERNEL_TEST(a_snapshot_may_not_take_a_slot_of_the_pool_that_is_in_use) {
   expect_same_bits(states.rows(1, 1), c["initial_state"].rows(1, 1), "the skipped sequence");
 }
 
+// Whether or not cu_seqlens is sound, the last sequence must not take it for its own.
+GPU_KERNEL_TEST(a_snapshot_of_a_padding_token_is_skipped) {
+  Recipe recipe = kernel.small_recipe({1, 1, 2}, {{"conv_width", "3"}});
+  recipe.tree = Tree::kChain;
+  recipe.snapshot_at = {7};
+  recipe.padding = 4;
+  const Case c = generate(recipe);
+  Placement pool = guarded();
+  pool.pool = pool.snapshots_in_pool = true;
+  for (const int64_t second_bound : {1, -1}) {
+    Runner runner = kernel.bind(c, pool);
+    runner.upload("cu_seqlens", Tensor::of_indices({0, second_bound, 2, 4}));
+    runner.call().read_slots = runner.add_input("read_slots", Tensor::of_indices({0, 1, 2}));
+    runner.call().write_slots = runner.add_input("nowhere", Tensor::of_indices({-1, -1, -1}));
+    runner.call().snapshot_slots = runner.add_input("own slot", Tensor::of_indices({2}));
+    runner.launch();
+    expect_error([&] { runner.finish(); }, "snapshot_at");
+    expect_same_bits(runner.result().outputs, {{"final_state", c["initial_state"]},
+                                               {"final_history", c["initial_history"]}});
+  }
+}
+
 GPU_KERNEL_TEST(a_draft_beyond_the_limit_is_skipped) {
   Recipe recipe{.key_dim = 4, .value_dim = 4, .lengths = {GDN_MAX_DRAFTS, 1}};
   recipe.last_accepted = {0, -1};

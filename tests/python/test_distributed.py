@@ -46,7 +46,6 @@ def check_disagreements(rank):
         (1, {"plan": gdnkit.Plan(**SIZES, qk_l2norm=True)}, "plan.qk_l2norm: .* on rank 1"),
         (2, {"plan": gdnkit.Plan(**SIZES, scale=1.0)}, "plan.scale"),
         (3, inputs(3, 5), "q: found 3 sequences on rank 3"),
-        (1, {"g": None}, "g: found none on rank 1"),
         (0, {"beta": torch.zeros(2, 5)}, "beta: found shape"),
         (3, {"v": "text"}, "v: found str"),
         (2, {"plan": gdnkit.Plan(**SIZES, gated_norm=True)}, "gated_norm"),

@@ -183,6 +183,15 @@ def test_use_graph_gives_the_same_shapes_for_any_bounds(function, kind):
         assert all(map(np.array_equal, (o, state, entering[:, :chunks]), expected))
 
 
+@pytest.mark.usefixtures("no_grad")
+@pytest.mark.filterwarnings("error")
+def test_chunk_states_from_a_parameter_and_reversed_bounds():
+    start = torch.nn.Parameter(torch.randn(1, 4, 16, 24))
+    given = {"initial_state": start, "cu_seqlens": np.array([20, 0])[::-1]}
+    x = inputs(batch=1) | given | {"return_intermediate_states": True}
+    assert torch.equal(gdnkit.chunk_gated_delta_rule(**x)[2][0], start)
+
+
 def test_strided_inputs_are_not_copied():
     x = {name: value.numpy()[:, ::2] for name, value in inputs(length=4000).items()}
     gdnkit.chunk_gated_delta_rule(**x)

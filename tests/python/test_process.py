@@ -19,10 +19,10 @@ def tokens(count):
 """
 
 
-def run(program):
+def run(program, setup=SETUP):
     environment = os.environ | {"OMP_NUM_THREADS": "2", "OMP_WAIT_POLICY": "passive"}
     result = subprocess.run(
-        [sys.executable, "-c", SETUP + program], env=environment, capture_output=True, timeout=120
+        [sys.executable, "-c", setup + program], env=environment, capture_output=True, timeout=120
     )
     assert result.returncode == 0, result.stderr.decode()
 
@@ -39,6 +39,36 @@ if os.fork() == 0:
     signal.alarm(60)
     os._exit(0 if np.array_equal(plan.run(*x, threads=2), expected) else 1)
 sys.exit(os.wait()[1] != 0)
+""")
+
+
+def test_a_child_that_imports_gdnkit_after_the_fork():
+    parent = """
+import os, signal, sys, torch
+torch.set_num_threads(2)
+torch.ones(10**6).exp()
+if os.fork() != 0:
+    sys.exit(os.wait()[1] != 0)
+signal.alarm(60)
+"""
+    run("plan.run(*tokens(100), threads=2)", parent + SETUP)
+
+
+def test_a_child_ends_with_the_thread_that_forked_it():
+    run("""
+def fork():
+    global child
+    if (child := os.fork()) == 0:
+        plan.run(*tokens(100), threads=2)
+
+thread = threading.Thread(target=fork)
+thread.start()
+thread.join()
+watchdog = threading.Timer(60, os.kill, (child, signal.SIGKILL))
+watchdog.start()
+status = os.waitpid(child, 0)[1]
+watchdog.cancel()
+sys.exit(status != 0)
 """)
 
 

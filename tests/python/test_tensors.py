@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.testing._internal.two_tensor import TwoTensor
 
 import gdnkit
 from oracle import inputs
@@ -11,12 +12,14 @@ from oracle import inputs
 PLAN = gdnkit.Plan(key_heads=2, value_heads=4, key_dim=16, value_dim=24)
 
 
-class Doubled(torch.Tensor):
-    """It has memory, but that does not hold its values."""
+class Observed(torch.Tensor):
+    """It sees every operator, and keeps its values in its own memory."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
 
     @classmethod
     def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
-        raise NotImplementedError
+        return super().__torch_dispatch__(function, types, args, kwargs or {})
 
 
 def freed(whole):
@@ -32,7 +35,7 @@ KINDS = {
     "functional": lambda whole: torch._to_functional_tensor(whole[1]),
     "zero": lambda whole: torch._efficientzerotensor(whole.shape)[1],
     "freed": freed,
-    "subclass": lambda whole: torch.Tensor._make_subclass(Doubled, whole[1]),
+    "wrapper": lambda whole: TwoTensor(whole, whole.clone())[1],
     "mkldnn": lambda whole: whole[1].to_mkldnn(),
     "jagged": lambda whole: torch.nested.as_nested_tensor(whole[1], layout=torch.jagged),
     "nested": lambda whole: torch.nested.as_nested_tensor(whole[1]),
@@ -66,5 +69,6 @@ def test_parameters_and_plain_subclasses_are_memory():
 
     x = inputs()
     expected = PLAN.run(**x)
-    for g in torch.nn.Parameter(x["g"], requires_grad=False), x["g"].as_subclass(Tagged):
+    parameter = torch.nn.Parameter(x["g"], requires_grad=False)
+    for g in parameter, x["g"].as_subclass(Tagged), x["g"].as_subclass(Observed):
         assert torch.equal(PLAN.run(**x | {"g": g}), expected)

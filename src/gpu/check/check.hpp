@@ -132,25 +132,26 @@ class CheckKernel {
     });
   }
 
-  // The token of snapshot m, or -1 if it has none.
-  [[nodiscard]] GDN_DEVICE int64_t snapshot_token(int64_t m) const {
+  // The sequence that holds the token of snapshot m, or -1.
+  [[nodiscard]] GDN_DEVICE int64_t snapshot_owner(int64_t m) const {
     const int64_t token = problem_.snapshot_at.index(m);
-    const bool broken = schedule_.totals->broken_cu_seqlens != 0;
-    const int64_t end = broken ? problem_.tokens : problem_.first_padding_token();
-    return token >= 0 && token < end && problem_.sequences > 0 ? token : -1;
+    if (token < 0 || token >= problem_.tokens || problem_.sequences == 0) return -1;
+    const int64_t n = job_.sequence_at(token);
+    const Sequence& sequence = schedule_.entries[n].sequence;
+    return token >= sequence.start && token - sequence.start < sequence.length ? n : -1;
   }
 
   GDN_DEVICE void link_snapshots() const {
     share(problem_.snapshot_count, [&](int64_t m) {
       const int64_t slot = problem_.snapshot_slot(m);
       if (slot == -1) return;
-      const int64_t token = snapshot_token(m);
-      if (token < 0) return report(GDN_FAULT_SNAPSHOT_AT);
-      const int64_t n = job_.sequence_at(token);
+      const int64_t n = snapshot_owner(m);
+      if (n < 0) return report(GDN_FAULT_SNAPSHOT_AT);
       skip(n, slots_.count_snapshot(slot));
       if (problem_.snapshots_in_pool && slot == schedule_.entries[n].sequence.read_slot) {
         atomic_exchange(&schedule_.entries[n].own_snapshot, m);
       }
+      const int64_t token = problem_.snapshot_at.index(m);
       schedule_.next_snapshot[m] = atomic_exchange(&schedule_.first_snapshot[token], m);
     });
   }
@@ -159,9 +160,8 @@ class CheckKernel {
     share(problem_.sequences,
           [&](int64_t n) { skip(n, slots_.clashes(schedule_.entries[n].sequence)); });
     share(problem_.snapshot_count, [&](int64_t m) {
-      const int64_t token = snapshot_token(m);
-      if (token < 0) return;
-      const int64_t n = job_.sequence_at(token);
+      const int64_t n = snapshot_owner(m);
+      if (n < 0) return;
       skip(n, slots_.snapshot_clashes(problem_.snapshot_slot(m), schedule_.entries[n].sequence));
     });
   }
