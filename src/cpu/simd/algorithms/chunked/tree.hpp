@@ -29,18 +29,18 @@ class ChunkedTree {
     StateBuffers states;  // the incoming one, and one on its way out
   };
 
-  // A node costs time for each of its ancestors. From about this many on average, it is faster to
-  // walk the tree.
+  // Whether this is faster than walking the tree. Here a node costs time for each of its ancestors.
+  // There it costs a little more, and much more if it does not continue the token before it.
   static bool suits(const Problem& problem, const Sequence& sequence) {
-    constexpr int kMostAncestors = 24;
+    constexpr int kWalkedNode = 16, kWalkedBranch = 48;  // measured, in ancestors
     int16_t ancestors[GDN_MAX_DRAFTS];
-    int64_t total = 0;
+    int64_t saving = 0;
     for (int64_t t = 0; t < sequence.length; ++t) {
       const int64_t parent = problem.parent(sequence, t);
       ancestors[t] = parent < 0 ? 0 : ancestors[parent] + 1;
-      total += ancestors[t];
+      saving += kWalkedNode + (parent == t - 1 ? 0 : kWalkedBranch) - ancestors[t];
     }
-    return total <= kMostAncestors * sequence.length;
+    return saving >= 0;
   }
 
   ChunkedTree(const Job& job, const Scratch& scratch, int member)
