@@ -64,8 +64,10 @@ constexpr Dims kState = {{kS, kHv, kStateRows, kStateColumns}};
 
 // clang-format off
 #define GDN_FIELD(field) #field, #field, offsetof(gdn_call, field), offsetof(Problem, field)
+// NOLINTBEGIN(bugprone-macro-parentheses): offsetof takes none
 #define GDN_CONV_FIELD(views, qkv, field, fused) \
   #views "." #field, fused, offsetof(gdn_call, views.field), offsetof(Problem, conv[qkv].field)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #define GDN_CONV_ROWS(views, qkv, H, TokenH, D)                                                    \
   {GDN_CONV_FIELD(views, qkv, weight, "conv_weight"), {{H, D, kW}},                                \

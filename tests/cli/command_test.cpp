@@ -95,8 +95,8 @@ TEST_F(Command, WritesToAPipeOrThroughALink) {
   EXPECT_TRUE(load("target").tensors == expected);
   fs::create_symlink("loop", path("loop"));
   fs::create_symlink("missing/file", path("astray"));
-  for (const std::string link : {"loop", "astray"}) {
-    EXPECT_TRUE(gdnkit(command + " -o " + link).refuses("cannot write " + link));
+  for (const char* link : {"loop", "astray"}) {
+    EXPECT_TRUE(gdnkit(command + " -o " + link).refuses(std::string("cannot write ") + link));
     EXPECT_TRUE(fs::is_symlink(path(link)));
   }
 }
