@@ -79,6 +79,8 @@ class Request {
     states.erase("o");
     report(format("verify a tree of %d drafts", int{kDrafts}), step, runner, &gdnkit::Plan::verify,
            outcome.ours, drafts, kDrafts);
+    outcome.ours.kernels = {
+        runner.plan().kernel_for_operation(GDN_OPERATION_COMMIT, kDrafts, true).name};
     report("commit a path of " + std::to_string(accepted), step, runner, &gdnkit::Plan::commit,
            outcome.ours, states, accepted);
     return outcome;
