@@ -45,8 +45,8 @@ void* thread_workspace(std::size_t bytes) {
   thread_local std::unique_ptr<std::byte[]> workspace;
   thread_local std::size_t capacity = 0;
   if (capacity < bytes) {
-    workspace.reset(
-        new std::byte[bytes]);  // not cleared, so that only the pages in use take memory
+    // Not cleared, so that only the pages in use take memory.
+    workspace.reset(new std::byte[bytes]);
     capacity = bytes;
   }
   return workspace.get();

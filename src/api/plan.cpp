@@ -55,8 +55,13 @@ gdn_status read_request(const gdn_config& config, Request& request) {
   return check_device(request.device);
 }
 
-void make_room_for(const Kernel& kernel, gdn_plan& plan) {
+void make_room_for(const Choice& choice, gdn_plan& plan) {
+  const Kernel& kernel = *choice.kernel;
   plan.backend = kernel.backend;
+  if (kernel.algorithm == Algorithm::kChunked &&
+      choice.lengths.shortest < plan.most_chunked.shortest) {
+    plan.most_chunked = choice.lengths;
+  }
   if (kernel.cpu_code == nullptr) return;
   for (const bool drafts : {false, true}) {
     size_t& bytes = plan.scratch_bytes[drafts ? 1 : 0];
@@ -74,7 +79,7 @@ gdn_status choose_kernels(const gdn_config& config, gdn_plan& plan) {
         return fail(GDN_UNAVAILABLE, "device: ", device_name(request.device),
                     " has no kernel for gdn_", operation.name);
       }
-      for (const Choice& choice : route.choices()) make_room_for(*choice.kernel, plan);
+      for (const Choice& choice : route.choices()) make_room_for(choice, plan);
       plan.routes[operation.id][trees ? 1 : 0] = route;
     }
   }

@@ -7,6 +7,8 @@ struct gdn_plan {
   const gdn::Backend* backend = nullptr;       // on a GPU, that of every kernel below
   gdn::Route routes[gdn::kOperationCount][2];  // on chains, and on trees
   size_t scratch_bytes[2] = {};  // on a CPU, the most that a share needs: without drafts, and with
+  // On a GPU, the chunked lengths that start soonest, whose workspace serves every route.
+  gdn::Lengths most_chunked = gdn::kNoLengths;
 
   [[nodiscard]] bool on_cpu() const { return backend->device == GDN_DEVICE_CPU; }
 

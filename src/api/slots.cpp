@@ -63,9 +63,7 @@ bool refuse_clash(int64_t slot, int role, int32_t user, int other_role, int32_t 
 }
 
 bool is_own_snapshot(const Problem& problem, int32_t reader, int32_t snapshot) {
-  const Sequence sequence = problem.sequence(reader);
-  const int64_t token = problem.snapshot_at.index(snapshot) - sequence.start;
-  return token >= 0 && token < sequence.length;
+  return problem.sequence(reader).holds(problem.snapshot_at.index(snapshot));
 }
 
 // `uses` all name one slot. Snapshots come first, so that every reader is held against them.

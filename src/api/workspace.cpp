@@ -29,21 +29,12 @@ bool report_size(uint64_t size, size_t* bytes) {
   return true;
 }
 
-// The chunked kernel takes no more of the trees than of the chains.
-size_t launch_bytes(const gdn_plan& plan, const gdn_limits& limits) {
-  size_t most = 0;
-  for (const Operation& operation : kOperations) {
-    const Lengths chunked = plan.route(operation.id, false).lengths_of(Algorithm::kChunked);
-    most = std::max(most, plan.backend->launch_bytes(plan.options, chunked, limits));
-  }
-  return most;
-}
-
 }  // namespace
 
 WorkspaceLayout::WorkspaceLayout(const gdn_plan& plan, const gdn_limits& limits)
     : scratch_bytes_(round_up<uint64_t>(
-          plan.on_cpu() ? plan.scratch_bytes[limits.drafts] : launch_bytes(plan, limits),
+          plan.on_cpu() ? plan.scratch_bytes[limits.drafts]
+                        : plan.backend->launch_bytes(plan.options, plan.most_chunked, limits),
           kAlignment)) {
   if (!plan.on_cpu()) return;
   const int64_t blocks = round_up(plan.options.value_dim, kColumnBlock) / kColumnBlock;

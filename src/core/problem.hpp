@@ -26,6 +26,11 @@ struct Sequence {
   int64_t length = 0;
   int64_t read_slot = -1;   // applies to those of state_in and history_in that are present
   int64_t write_slot = -1;  // likewise for state_out and history_out
+
+  // `token` is counted through the batch.
+  [[nodiscard]] GDN_HOST_DEVICE bool holds(int64_t token) const {
+    return token >= start && token - start < length;
+  }
 };
 
 // Tensors that the operation does not use are absent: a verify has no state_out, for one.
@@ -92,6 +97,10 @@ struct Problem {
     Sequence found = named_sequence(n);
     if (is_idle(found)) found.read_slot = found.write_slot = -1;
     return found;
+  }
+
+  [[nodiscard]] GDN_HOST_DEVICE bool writes_state(const Sequence& sequence) const {
+    return state_out && sequence.write_slot >= 0;
   }
 
   // Both tokens are counted from the sequence's start; -1 is the incoming state.

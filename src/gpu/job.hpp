@@ -87,8 +87,7 @@ struct Job {
   // The sequence that holds `token`, with faults if that is skipped or there is none.
   [[nodiscard]] GDN_HOST_DEVICE Entry entry_at(int64_t token) const {
     Entry found = entry(sequence_at(token));
-    const int64_t offset = token - found.sequence.start;
-    if (offset < 0 || offset >= found.sequence.length) found.faults |= GDN_FAULT_CU_SEQLENS;
+    if (!found.sequence.holds(token)) found.faults |= GDN_FAULT_CU_SEQLENS;
     return found;
   }
 

@@ -137,8 +137,7 @@ class CheckKernel {
     const int64_t token = problem_.snapshot_at.index(m);
     if (token < 0 || token >= problem_.tokens || problem_.sequences == 0) return -1;
     const int64_t n = job_.sequence_at(token);
-    const Sequence& sequence = schedule_.entries[n].sequence;
-    return token >= sequence.start && token - sequence.start < sequence.length ? n : -1;
+    return schedule_.entries[n].sequence.holds(token) ? n : -1;
   }
 
   GDN_DEVICE void link_snapshots() const {

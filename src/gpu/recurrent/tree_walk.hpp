@@ -53,7 +53,7 @@ class TreeWalk {
 
   [[nodiscard]] GDN_DEVICE int position_after(const Path& path) const {
     int position = path.end;
-    const bool writes = problem_.state_out && sequence_.write_slot >= 0;
+    const bool writes = problem_.writes_state(sequence_);
     if (position == length() && (!writes || ends_in_final_state(path))) ++position;
     if (position == length() + 1 && late_snapshot() < 0) ++position;
     return position;

@@ -53,7 +53,7 @@ class Chain {
   [[nodiscard]] State step(int member, int64_t first, bool last, State from) const {
     const int tokens = job_.buffers.tile.tokens;
     const int64_t write_slot = job_.task.sequence.write_slot;
-    const bool updates = !last || (problem_.state_out && write_slot >= 0);
+    const bool updates = !last || problem_.writes_state(job_.task.sequence);
     const int head = job_.io.head(member);
     const State to =
         last ? states_.target(problem_.state_out, write_slot, head, own(member)) : own(member);

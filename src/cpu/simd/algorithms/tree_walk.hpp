@@ -33,7 +33,7 @@ class TreeWalk {
 
   void run(int member) const {
     const int head = job_.io.head(member);
-    const bool writes_state = problem_.state_out && sequence_.write_slot >= 0;
+    const bool writes_state = problem_.writes_state(sequence_);
     job_.begin_step(member, 0, sequence_.length);
     State levels[kTreeLevels];
     levels[0] = job_.incoming(states_, head, states_.in_scratch(scratch_.levels[0]));
