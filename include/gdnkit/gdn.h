@@ -270,6 +270,10 @@ typedef struct gdn_call {
   gdn_conv v_conv;
   gdn_view z;           /* [T, Hv, V]; with gated_norm */
   gdn_view norm_weight; /* [V] or [Hv, V]; with gated_norm */
+
+  /* No sequence is longer; default 0: no bound. With cu_seqlens on a GPU it spares launches and
+   * workspace. A longer sequence is refused, or there skipped. No result depends on it. */
+  int64_t max_seqlen;
 } gdn_call;
 
 GDN_API void gdn_call_init(gdn_call* call, size_t size);
@@ -323,12 +327,16 @@ typedef struct gdn_limits {
   int64_t snapshots; /* default 0 */
   int32_t threads;   /* as in gdn_context */
   int32_t drafts;    /* 1 if parent_ids, gdn_verify or gdn_commit is used; default 0 */
+  /* Default 0: no bound. Else it serves calls whose max_seqlen, or without cu_seqlens whose
+   * length, is no greater. */
+  int64_t max_seqlen;
 } gdn_limits;
 
 GDN_API void gdn_limits_init(gdn_limits* limits, size_t size);
 
 /* Raises `limits` to cover `call`. It looks at shapes only, and leaves `threads` alone. It cannot
- * tell a verify that has no journal yet from a run, so set `drafts` for that. */
+ * tell a verify that has no journal yet from a run, so set `drafts` for that. A max_seqlen of 0
+ * covers everything, so start from 1 for the least workspace. */
 GDN_API gdn_status gdn_limits_cover(gdn_limits* limits, const gdn_call* call);
 
 /* Sizes that serve every call within `limits`. On a CPU the workspace ignores `tokens`. */

@@ -101,6 +101,7 @@ bool bind_call(const Options& options, const Operation& operation, const gdn_cal
   problem.tokens = sizes.token_axes.tokens();
   problem.sequences = sizes.sequences;
   problem.snapshot_count = sizes.snapshots;
+  problem.longest = sizes.longest;
   if (!bind_operands(call, sizes.token_axes, bound)) return false;
   find_pools(problem);
   return check_draft_count(problem) && bind_journal(call, bound) &&

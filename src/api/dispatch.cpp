@@ -33,7 +33,8 @@ class Contest {
     const int64_t longest = trees_ ? kernel.largest_tree : INT64_MAX;
     if (lengths_.shortest > longest) return pass_over("the tree is too large for one chunk");
     const bool has_threshold = kernel.faster_from != nullptr && &kernel != request_.forced;
-    const int64_t shortest = has_threshold ? kernel.faster_from(request_.options) : 0;
+    const int64_t shortest =
+        has_threshold ? kernel.faster_from(request_.options, request_.tuning) : 0;
     if (lengths_.shortest < shortest) {
       lengths_.longest = std::min(lengths_.longest, shortest - 1);
       return pass_over("the sequence is too short for chunks to be faster");

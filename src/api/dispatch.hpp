@@ -18,6 +18,7 @@ struct Request {
   // It comes first at every length. What it cannot serve goes to the others of its backend.
   const Kernel* forced = nullptr;
   const char* forced_by = "";
+  GpuTuning tuning = {};
 };
 
 // The kernels of one operation, on chains or on trees.

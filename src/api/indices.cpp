@@ -17,6 +17,10 @@ bool check_cu_seqlens(const Problem& problem) {
       return refuse("cu_seqlens[", n, "]: found ", end, ", expected ", start, " to ",
                     problem.tokens, ", rising from 0 to at most the number of tokens");
     }
+    if (end - start > problem.longest) {
+      return refuse("cu_seqlens: found ", end - start, " tokens in sequence ", n - 1,
+                    ", expected at most max_seqlen (", problem.longest, ")");
+    }
     if (problem.has_drafts() && end - start > GDN_MAX_DRAFTS) {
       return refuse("cu_seqlens: found ", end - start, " tokens in sequence ", n - 1,
                     ", expected at most ", int{GDN_MAX_DRAFTS}, " in a verify or with parent_ids");

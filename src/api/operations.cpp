@@ -28,18 +28,12 @@ bool check_gpu_context(const gdn_context& context, Footprints& footprints) {
          refuse("status_word: found a misaligned pointer, expected a multiple of 4 bytes");
 }
 
-gdn_limits limits_of(const Problem& problem, int threads) {
-  const bool drafts = problem.needs_room_for_drafts();
-  return {sizeof(gdn_limits),     problem.tokens, problem.sequences,
-          problem.snapshot_count, threads,        drafts ? 1 : 0};
-}
-
 bool check_workspace(const gdn_context& context, const gdn_limits& limits, uint64_t needed) {
   if (context.workspace_bytes < needed) {
     return refuse("workspace_bytes: found ", context.workspace_bytes, ", expected at least ",
                   needed, ", as gdn_workspace_size gives for tokens ", limits.tokens,
                   ", sequences ", limits.sequences, ", snapshots ", limits.snapshots, ", threads ",
-                  limits.threads, ", drafts ", limits.drafts);
+                  limits.threads, ", drafts ", limits.drafts, ", max_seqlen ", limits.max_seqlen);
   }
   return check_not_null("workspace", context.workspace);
 }
@@ -96,7 +90,8 @@ gdn_status run_on_cpu(const gdn_plan& plan, const BoundCall& bound, const gdn_co
 gdn_status launch_on_gpu(const gdn_plan& plan, const Problem& problem, const gdn_context& context,
                          const WorkspaceLayout& layout) {
   if (!has_work(problem)) return GDN_OK;
-  const Launch launch{layout.scratch(context.workspace, 0), context.stream, context.status_word};
+  const Launch launch{plan.tuning, layout.scratch(context.workspace, 0), context.stream,
+                      context.status_word};
   const Lengths chunked = route_of(plan, problem).lengths_of(Algorithm::kChunked);
   const char* error = plan.backend->launch(problem, chunked, launch);
   if (error == nullptr) return GDN_OK;
@@ -119,7 +114,7 @@ gdn_status perform(gdn_operation operation, const gdn_plan* plan, const gdn_call
     return GDN_INVALID_ARGUMENT;
   }
   const int threads = plan->on_cpu() ? thread_count(context->threads) : 1;
-  const gdn_limits limits = limits_of(bound.problem, threads);
+  const gdn_limits limits = bound.problem.limits(threads);
   const WorkspaceLayout layout(*plan, limits);
   bound.footprints.add_buffer("workspace", context->workspace, context->workspace_bytes, true);
   if (!check_workspace(*context, limits, layout.bytes()) || !bound.footprints.check_disjoint()) {

@@ -7,6 +7,7 @@
 #include "api/config.hpp"
 #include "api/registry.hpp"
 #include "api/structs.hpp"
+#include "api/tuning.hpp"
 
 namespace gdn {
 namespace {
@@ -72,6 +73,9 @@ void make_room_for(const Choice& choice, gdn_plan& plan) {
 gdn_status choose_kernels(const gdn_config& config, gdn_plan& plan) {
   Request request{plan.options, static_cast<gdn_device>(config.device)};
   if (const gdn_status status = read_request(config, request); status != GDN_OK) return status;
+  if (request.device != GDN_DEVICE_CPU && !read_gpu_tuning(request.tuning))
+    return GDN_INVALID_ARGUMENT;
+  plan.tuning = request.tuning;
   for (const Operation& operation : kOperations) {
     for (const bool trees : {false, true}) {
       const Route route(all_kernels(), request, operation, trees);

@@ -4,6 +4,7 @@
 
 struct gdn_plan {
   gdn::Options options;
+  gdn::GpuTuning tuning;
   const gdn::Backend* backend = nullptr;       // on a GPU, that of every kernel below
   gdn::Route routes[gdn::kOperationCount][2];  // on chains, and on trees
   size_t scratch_bytes[2] = {};  // on a CPU, the most that a share needs: without drafts, and with

@@ -40,6 +40,7 @@ bool read_norm_sizes(const gdn_view& v, int value_heads, CallSizes& sizes) {
   const bool grouped = v.rank == 4 && v.shape[2] != value_heads;
   if (!read_token_axes("v", v, v.rank > 3 && !grouped, sizes.token_axes)) return false;
   sizes.sequences = sizes.token_axes.sequences;
+  sizes.longest = sizes.token_axes.length;
   return true;
 }
 
@@ -49,6 +50,15 @@ bool read_sequence_sizes(const gdn_call& call, CallSizes& sizes) {
   }
   if (!read_token_axes("q", call.q, call.q.rank == 4, sizes.token_axes)) return false;
   sizes.sequences = sizes.token_axes.sequences;
+  sizes.longest = sizes.token_axes.length;
+  if (!check_range("max_seqlen", call.max_seqlen, 0, INT64_MAX)) return false;
+  if (call.max_seqlen > 0 && call.max_seqlen < sizes.longest) {
+    if (!is_present(call.cu_seqlens)) {
+      return refuse("max_seqlen: found ", call.max_seqlen, ", expected 0 or at least the ",
+                    sizes.longest, " tokens that a sequence of q has");
+    }
+    sizes.longest = call.max_seqlen;
+  }
   if (is_present(call.cu_seqlens)) {
     if (sizes.token_axes.batched) {
       return refuse("cu_seqlens: found a view, expected none, since q is [N, L, Hk, K]");
@@ -63,6 +73,7 @@ void raise(gdn_limits& limits, const CallSizes& sizes) {
   limits.tokens = std::max(limits.tokens, sizes.token_axes.tokens());
   limits.sequences = std::max(limits.sequences, sizes.sequences);
   limits.snapshots = std::max(limits.snapshots, sizes.snapshots);
+  if (limits.max_seqlen > 0) limits.max_seqlen = std::max(limits.max_seqlen, sizes.longest);
 }
 
 // The operation is unknown here, so this covers each one that the call has the views for.

@@ -12,6 +12,7 @@ struct CallSizes {
   TokenAxes token_axes;
   int64_t sequences = 0;
   int64_t snapshots = 0;
+  int64_t longest = 0;  // no sequence has more tokens
 };
 
 [[nodiscard]] bool read_sizes(const gdn_call& call, SizedBy sized_by, int value_heads,

@@ -18,7 +18,8 @@ bool read_limits(const gdn_plan* plan, const gdn_limits* given, const size_t* by
          check_range("limits.sequences", limits.sequences, 0, kMaxEntries) &&
          check_range("limits.snapshots", limits.snapshots, 0, kMaxEntries) &&
          check_range("limits.threads", limits.threads, 0, GDN_MAX_THREADS) &&
-         check_range("limits.drafts", limits.drafts, 0, 1);
+         check_range("limits.drafts", limits.drafts, 0, 1) &&
+         check_range("limits.max_seqlen", limits.max_seqlen, 0, INT64_MAX);
 }
 
 bool report_size(uint64_t size, size_t* bytes) {
@@ -33,8 +34,9 @@ bool report_size(uint64_t size, size_t* bytes) {
 
 WorkspaceLayout::WorkspaceLayout(const gdn_plan& plan, const gdn_limits& limits)
     : scratch_bytes_(round_up<uint64_t>(
-          plan.on_cpu() ? plan.scratch_bytes[limits.drafts]
-                        : plan.backend->launch_bytes(plan.options, plan.most_chunked, limits),
+          plan.on_cpu()
+              ? plan.scratch_bytes[limits.drafts]
+              : plan.backend->launch_bytes(plan.options, plan.tuning, plan.most_chunked, limits),
           kAlignment)) {
   if (!plan.on_cpu()) return;
   const int64_t blocks = round_up(plan.options.value_dim, kColumnBlock) / kColumnBlock;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "core/gpu_tuning.hpp"
 #include "core/problem.hpp"
 
 namespace gdn {
@@ -34,6 +35,7 @@ struct Share {
 };
 
 struct Launch {
+  const GpuTuning& tuning;
   std::byte* workspace = nullptr;  // 256-byte aligned
   void* stream = nullptr;
   int32_t* status_word = nullptr;
@@ -46,7 +48,8 @@ struct Backend {
   const char* (*why_unavailable)();
   // A GPU's kernels share the launches of a call, so they are started together. The chunked one
   // takes `chunked` and the recurrent one the rest. `launch` returns null or an error's text.
-  size_t (*launch_bytes)(const Options&, Lengths chunked, const gdn_limits&) = nullptr;
+  size_t (*launch_bytes)(const Options&, const GpuTuning&, Lengths chunked,
+                         const gdn_limits&) = nullptr;
   const char* (*launch)(const Problem&, Lengths chunked, const Launch&) = nullptr;
 };
 
@@ -65,7 +68,7 @@ struct Kernel {
   // Null if it serves such a plan, else the reason. Without this function it serves every plan.
   const char* (*why_unsupported)(const Options&) = nullptr;
   // The length from which it beats the kernels after it. Without this function, 0.
-  int64_t (*faster_from)(const Options&) = nullptr;
+  int64_t (*faster_from)(const Options&, const GpuTuning&) = nullptr;
   int64_t largest_tree = INT64_MAX;
 };
 

@@ -41,6 +41,7 @@ struct Problem {
   Operation operation = {};
   int64_t tokens = 0;  // with the padding; in a commit 0, as the journal knows
   int64_t sequences = 0;
+  int64_t longest = 0;  // the most tokens that a sequence may have; in a commit 0
   int64_t snapshot_count = 0;
 
   bool writes_slots = false;       // it has a state_out or a history_out
@@ -67,8 +68,18 @@ struct Problem {
     return operation.writes_journal || parent_ids;
   }
 
-  // gdn_limits.drafts
   [[nodiscard]] bool needs_room_for_drafts() const { return journal != nullptr || parent_ids; }
+
+  // The least that cover it.
+  [[nodiscard]] gdn_limits limits(int threads) const {
+    return {sizeof(gdn_limits),
+            tokens,
+            sequences,
+            snapshot_count,
+            threads,
+            needs_room_for_drafts() ? 1 : 0,
+            longest};
+  }
 
   // The tokens from here on belong to no sequence.
   [[nodiscard]] GDN_HOST_DEVICE int64_t first_padding_token() const {

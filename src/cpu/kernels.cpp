@@ -18,7 +18,7 @@ const char* why_not_chunked(const Options& options) {
 
 // The chunked algorithm works on key-major states, so the other layout first has to earn two
 // transpositions.
-int64_t chunked_from(const Options& options) {
+int64_t chunked_from(const Options& options, const GpuTuning& /*tuning*/) {
   return options.state_layout == GDN_STATE_LAYOUT_KV ? 2 : 8;
 }
 

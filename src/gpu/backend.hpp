@@ -12,11 +12,12 @@ class GpuBackend {
     return Runtime::current_device(device);
   }
 
-  // An estimate from instruction counts. It keeps a draft tree of 16 on the chunked kernel, which
-  // does not have to replay each branch's ancestors.
-  static int64_t chunked_from(const Options& /*options*/) { return 12; }
+  static int64_t chunked_from(const Options& /*options*/, const GpuTuning& tuning) {
+    return tuning.chunked_from;
+  }
 
-  static size_t workspace_bytes(const Options& options, Lengths chunked, const gdn_limits& limits) {
+  static size_t workspace_bytes(const Options& options, const GpuTuning& /*tuning*/,
+                                Lengths chunked, const gdn_limits& limits) {
     return Workspace(nullptr, options, chunked, limits).bytes();
   }
 

@@ -51,9 +51,7 @@ class Launcher {
   Launcher(const Problem& problem, Lengths chunked, const Launch& launch)
       : problem_(problem),
         stream_(launch.stream),
-        workspace_(launch.workspace, problem.options, chunked,
-                   {sizeof(gdn_limits), problem.tokens, problem.sequences, problem.snapshot_count,
-                    0, problem.parent_ids ? 1 : 0}),
+        workspace_(launch.workspace, problem.options, chunked, problem.limits(1)),
         job_{problem,          chunked,       workspace_.schedule,
              workspace_.store, fork_states(), launch.status_word} {}
 

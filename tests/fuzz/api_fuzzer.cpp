@@ -216,8 +216,8 @@ void fuzz_plans(Dice& dice) {
   gdn_plan* plan = nullptr;
   if (gdn_plan_create(&config, &plan) != GDN_OK) return;
 
-  const gdn_limits limits{sizeof limits, dice.number(),   dice.number(),
-                          dice.number(), dice.byte() * 5, dice.below(3)};
+  const gdn_limits limits{sizeof limits,   dice.number(), dice.number(), dice.number(),
+                          dice.byte() * 5, dice.below(3), dice.number()};
   size_t bytes = 0;
   gdn_workspace_size(plan, &limits, &bytes);
   gdn_journal_size(plan, &limits, &bytes);

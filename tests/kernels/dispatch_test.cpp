@@ -17,9 +17,9 @@ const char* only_fast(const gdn::Options& options) {
 constexpr gdn::Kernel kMadeUp[] = {
     {"missing", gdn::Algorithm::kChunked, &kMissing, gdn::kRun},
     {"matrix", gdn::Algorithm::kChunked, &kMatrix, gdn::kRun, nullptr, only_fast,
-     [](const gdn::Options&) { return int64_t{16}; }, 32},
+     [](const gdn::Options&, const gdn::GpuTuning&) { return int64_t{16}; }, 32},
     {"chunked", gdn::Algorithm::kChunked, &kVector, gdn::kRun | gdn::kVerify, nullptr, nullptr,
-     [](const gdn::Options&) { return int64_t{2}; }},
+     [](const gdn::Options&, const gdn::GpuTuning&) { return int64_t{2}; }},
     {"recurrent", gdn::Algorithm::kRecurrent, &kVector, gdn::kRun | gdn::kVerify | gdn::kCommit}};
 
 gdn::Route made_up_route(gdn_precision precision, gdn_operation operation, bool trees = false,

@@ -146,6 +146,7 @@ FIELD(gdn_call, k_conv, gdn_conv, 2520);
 FIELD(gdn_call, v_conv, gdn_conv, 3144);
 FIELD(gdn_call, z, gdn_view, 3768);
 FIELD(gdn_call, norm_weight, gdn_view, 3872);
+FIELD(gdn_call, max_seqlen, int64_t, 3976);
 
 FIELD(gdn_context, struct_size, size_t, 0);
 FIELD(gdn_context, workspace, void*, 8);
@@ -163,6 +164,7 @@ FIELD(gdn_limits, sequences, int64_t, 16);
 FIELD(gdn_limits, snapshots, int64_t, 24);
 FIELD(gdn_limits, threads, int32_t, 32);
 FIELD(gdn_limits, drafts, int32_t, 36);
+FIELD(gdn_limits, max_seqlen, int64_t, 40);
 
 FUNCTION(gdn_last_error, const char*(void));
 FUNCTION(gdn_version, const char*(void));
@@ -218,9 +220,9 @@ int main(void) {
   const int scale_is_nan = isnan(found_config.scale);
   found_config.scale = 0;
   if (scale_is_nan && same_bytes(&found_config, &config, THROUGH(gdn_config, norm_eps)) &&
-      same_bytes(&found_call, &call, THROUGH(gdn_call, norm_weight)) &&
+      same_bytes(&found_call, &call, THROUGH(gdn_call, max_seqlen)) &&
       same_bytes(&found_context, &context, THROUGH(gdn_context, status_word)) &&
-      same_bytes(&found_limits, &limits, THROUGH(gdn_limits, drafts))) {
+      same_bytes(&found_limits, &limits, THROUGH(gdn_limits, max_seqlen))) {
     return 0;
   }
   puts("a default changed");

@@ -107,6 +107,7 @@ class CheckKernel {
   }
 
   [[nodiscard]] GDN_DEVICE int draft_faults(const Sequence& sequence) const {
+    if (problem_.cu_seqlens && sequence.length > problem_.longest) return GDN_FAULT_CU_SEQLENS;
     if (!problem_.has_drafts()) return 0;
     if (sequence.length > GDN_MAX_DRAFTS) return GDN_FAULT_CU_SEQLENS;
     int faults = 0;
