@@ -79,6 +79,8 @@ class Journal {
     return {data, options, header->sequences, header->tokens};
   }
 
+  GDN_HOST_DEVICE explicit operator bool() const { return data_ != nullptr; }
+
   [[nodiscard]] GDN_HOST_DEVICE int64_t bytes() const { return bytes_; }
 
   [[nodiscard]] GDN_HOST_DEVICE JournalHeader& header() const { return *part<JournalHeader>(0); }
@@ -119,7 +121,7 @@ class Journal {
 
   template <class T>
   [[nodiscard]] GDN_HOST_DEVICE T* part(int64_t offset) const {
-    return reinterpret_cast<T*>(data_ + offset);
+    return reinterpret_cast<T*>(as_global(data_) + offset);
   }
 
   [[nodiscard]] GDN_HOST_DEVICE float* row(int64_t offset, int head, int64_t token, int dim) const {

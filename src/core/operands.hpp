@@ -62,6 +62,8 @@ constexpr OperationSet kSequential = kRun | kVerify | kConvolve;
 constexpr OperationSet kNormed = kRun | kVerify | kNormalize;
 constexpr Dims kState = {{kS, kHv, kStateRows, kStateColumns}};
 
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Winvalid-offsetof"  // none of Problem's bases is virtual
 // clang-format off
 #define GDN_FIELD(field) #field, #field, offsetof(gdn_call, field), offsetof(Problem, field)
 // NOLINTBEGIN(bugprone-macro-parentheses): offsetof takes none
@@ -112,6 +114,7 @@ inline constexpr Operand kOperands[] = {
   {GDN_FIELD(norm_weight),    {{kHv, kV}, kHv},            kNumbers, kInput,  kNormed, kNormed, kGatedNorm},
 };
 // clang-format on
+#pragma GCC diagnostic pop
 
 #undef GDN_CONV_ROWS
 #undef GDN_CONV_FIELD

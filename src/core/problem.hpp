@@ -1,4 +1,4 @@
-// One checked call: all that a kernel is told. It is plain data, so a GPU launch can copy it.
+// One checked call: all that a kernel is told. It is plain data, so a GPU launch can copy parts.
 #pragma once
 
 #include "core/operations.hpp"
@@ -33,53 +33,18 @@ struct Sequence {
   }
 };
 
-// Tensors that the operation does not use are absent: a verify has no state_out, for one.
-// Shapes, bounds and overlaps have been checked. So have the values of indices in host memory;
-// those on a GPU are for its kernels to check.
-struct Problem {
-  Options options;
+// A call's sequences and their slots.
+struct Batch {
   Operation operation = {};
   int64_t tokens = 0;  // with the padding; in a commit 0, as the journal knows
   int64_t sequences = 0;
   int64_t longest = 0;  // the most tokens that a sequence may have; in a commit 0
-  int64_t snapshot_count = 0;
 
-  bool writes_slots = false;       // it has a state_out or a history_out
-  bool in_place = true;            // each of those is the buffer that is read
-  bool snapshots_in_pool = false;  // some go to a buffer that is read
+  bool writes_slots = false;  // it has a state_out or a history_out
+  bool in_place = true;       // each of those is the buffer that is read
 
-  Tensor q, k, v, g, beta, A_log, dt_bias, o;
-  Tensor cu_seqlens;  // absent: the sequences are equally long
-  Tensor state_in, state_out, read_slots, write_slots;
-  Tensor snapshot_at, snapshot_slots, snapshots;
-  Tensor parent_ids, last_accepted;
-  Conv conv[kQkvCount];
-  Tensor z, norm_weight;
-  std::byte* journal = nullptr;
-  size_t journal_bytes = 0;
-
-  [[nodiscard]] GDN_HOST_DEVICE const Tensor& input(Qkv qkv) const {
-    if (qkv == kQuery) return q;
-    return qkv == kKey ? k : v;
-  }
-
-  // Whether its sequences are held to GDN_MAX_DRAFTS tokens.
-  [[nodiscard]] GDN_HOST_DEVICE bool has_drafts() const {
-    return operation.writes_journal || parent_ids;
-  }
-
-  [[nodiscard]] bool needs_room_for_drafts() const { return journal != nullptr || parent_ids; }
-
-  // The least that cover it.
-  [[nodiscard]] gdn_limits limits(int threads) const {
-    return {sizeof(gdn_limits),
-            tokens,
-            sequences,
-            snapshot_count,
-            threads,
-            needs_room_for_drafts() ? 1 : 0,
-            longest};
-  }
+  Tensor cu_seqlens;  // absent: every sequence has `longest` tokens
+  Tensor read_slots, write_slots, last_accepted;
 
   // The tokens from here on belong to no sequence.
   [[nodiscard]] GDN_HOST_DEVICE int64_t first_padding_token() const {
@@ -88,8 +53,10 @@ struct Problem {
 
   // With the slots that the caller named, which are for the checks alone.
   [[nodiscard]] GDN_HOST_DEVICE Sequence named_sequence(int64_t n) const {
-    const int64_t start = cu_seqlens ? cu_seqlens.index(n) : n * (tokens / sequences);
-    const int64_t length = cu_seqlens ? cu_seqlens.index(n + 1) - start : tokens / sequences;
+    const int64_t start = cu_seqlens ? cu_seqlens.index(n) : n * longest;
+    const int64_t end = cu_seqlens ? cu_seqlens.index(n + 1) : start + longest;
+    // Unsigned, since bounds in a GPU's memory are checked after this and may be anything.
+    const auto length = static_cast<int64_t>(static_cast<uint64_t>(end) - start);
     return {n, start, length, read_slots ? read_slots.index(n) : n,
             write_slots ? write_slots.index(n) : n};
   }
@@ -104,23 +71,69 @@ struct Problem {
   }
 
   // An idle sequence has no slots, since those that it names may be in use by another.
-  [[nodiscard]] GDN_HOST_DEVICE Sequence sequence(int64_t n) const {
-    Sequence found = named_sequence(n);
-    if (is_idle(found)) found.read_slot = found.write_slot = -1;
-    return found;
+  [[nodiscard]] GDN_HOST_DEVICE Sequence with_used_slots(Sequence named) const {
+    if (is_idle(named)) named.read_slot = named.write_slot = -1;
+    return named;
   }
 
-  [[nodiscard]] GDN_HOST_DEVICE bool writes_state(const Sequence& sequence) const {
-    return state_out && sequence.write_slot >= 0;
+  [[nodiscard]] GDN_HOST_DEVICE Sequence sequence(int64_t n) const {
+    return with_used_slots(named_sequence(n));
   }
+};
+
+struct Inputs {
+  Tensor q, k, v, g, beta, A_log, dt_bias;
+
+  [[nodiscard]] GDN_HOST_DEVICE const Tensor& input(Qkv qkv) const {
+    if (qkv == kQuery) return q;
+    return qkv == kKey ? k : v;
+  }
+};
+
+struct Parents {
+  Tensor parent_ids;
 
   // Both tokens are counted from the sequence's start; -1 is the incoming state.
   [[nodiscard]] GDN_HOST_DEVICE int64_t parent(const Sequence& sequence, int64_t token) const {
     return parent_ids ? parent_ids.index(sequence.start + token, sequence.index) : token - 1;
   }
+};
+
+struct SnapshotList {
+  int64_t snapshot_count = 0;
+  Tensor snapshot_at, snapshot_slots;
 
   [[nodiscard]] GDN_HOST_DEVICE int64_t snapshot_slot(int64_t m) const {
     return snapshot_slots ? snapshot_slots.index(m) : m;
+  }
+};
+
+// Tensors that the operation does not use are absent: a verify has no state_out, for one.
+// Shapes, bounds and overlaps have been checked. So have the values of indices in host memory;
+// those on a GPU are for its kernels to check, each of which takes only the parts that it needs.
+struct Problem : Batch, Inputs, Parents, SnapshotList {
+  Options options;
+  bool snapshots_in_pool = false;  // some go to a buffer that is read
+
+  Tensor o, state_in, state_out, snapshots;
+  Conv conv[kQkvCount];
+  Tensor z, norm_weight;
+  std::byte* journal = nullptr;
+  size_t journal_bytes = 0;
+
+  // Whether its sequences are held to GDN_MAX_DRAFTS tokens.
+  [[nodiscard]] bool has_drafts() const { return operation.writes_journal || parent_ids; }
+
+  [[nodiscard]] bool needs_room_for_drafts() const { return journal != nullptr || parent_ids; }
+
+  // The least that cover it.
+  [[nodiscard]] gdn_limits limits(int threads) const {
+    const int drafts = needs_room_for_drafts() ? 1 : 0;
+    return {sizeof(gdn_limits), tokens, sequences, snapshot_count, threads, drafts, longest};
+  }
+
+  [[nodiscard]] bool writes_state(const Sequence& sequence) const {
+    return state_out && sequence.write_slot >= 0;
   }
 };
 

@@ -65,9 +65,9 @@ struct Tensor {
   }
 
   [[nodiscard]] GDN_HOST_DEVICE int64_t index(int64_t row, int64_t sequence = 0) const {
-    const std::byte* element = at(row, 0, sequence);
-    return dtype == GDN_I64 ? *reinterpret_cast<const int64_t*>(element)
-                            : *reinterpret_cast<const int32_t*>(element);
+    const int64_t offset = sequence * sequence_gap + row * row_stride;
+    return dtype == GDN_I64 ? reinterpret_cast<const int64_t*>(as_global(data))[offset]
+                            : reinterpret_cast<const int32_t*>(as_global(data))[offset];
   }
 };
 

@@ -25,13 +25,13 @@ struct TreeNode {
 
 // Fills a visit for each token, and one node more: node 0 is the incoming state, and node t + 1
 // is token t.
-[[gnu::always_inline]] GDN_HOST_DEVICE inline void order_tree(const Problem& problem,
+[[gnu::always_inline]] GDN_HOST_DEVICE inline void order_tree(const Parents& parents,
                                                               const Sequence& sequence,
                                                               TreeNode* nodes, TreeVisit* visits) {
   const auto length = static_cast<int16_t>(sequence.length);
   for (int entry = 0; entry <= length; ++entry) nodes[entry] = {1, 0, length, 0, 0};
   for (int16_t entry = length; entry > 0; --entry) {
-    TreeNode& parent = nodes[problem.parent(sequence, entry - 1) + 1];
+    TreeNode& parent = nodes[parents.parent(sequence, entry - 1) + 1];
     parent.size += nodes[entry].size;
     if (parent.largest_child == 0 || nodes[entry].size > nodes[parent.largest_child].size) {
       parent.largest_child = entry;
@@ -39,7 +39,7 @@ struct TreeNode {
   }
 
   for (int16_t entry = 1; entry <= length; ++entry) {
-    TreeNode& parent = nodes[problem.parent(sequence, entry - 1) + 1];
+    TreeNode& parent = nodes[parents.parent(sequence, entry - 1) + 1];
     TreeNode& node = nodes[entry];
     const bool largest = parent.largest_child == entry;
     const int position = largest ? parent.end - node.size : parent.next_free;

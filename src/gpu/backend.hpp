@@ -16,11 +16,6 @@ class GpuBackend {
     return tuning.chunked_from;
   }
 
-  static size_t workspace_bytes(const Options& options, const GpuTuning& /*tuning*/,
-                                Lengths chunked, const gdn_limits& limits) {
-    return Workspace(nullptr, options, chunked, limits).bytes();
-  }
-
   static const char* why_not_chunked(const Options& options) {
     if (options.precision == GDN_PRECISION_REPRODUCIBLE) {
       return "reproducible needs the same arithmetic for every token, wherever a chunk starts";
@@ -34,7 +29,7 @@ class GpuBackend {
     return nullptr;
   }
 
-  static constexpr Backend kBackend = {Runtime::kDevice, why_unavailable, workspace_bytes,
+  static constexpr Backend kBackend = {Runtime::kDevice, why_unavailable, Workspace::bytes,
                                        Launcher<Runtime>::launch};
 
  public:

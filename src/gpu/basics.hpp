@@ -66,6 +66,19 @@ GDN_DEVICE To same_bits(const From& from) {
   return to;
 }
 
+struct Quotient {
+  int64_t whole;
+  int rest;
+};
+
+// Of a number below 2^63. GPUs have no instruction for this, and the 64-bit routine is long.
+GDN_HOST_DEVICE inline Quotient divide(int64_t number, int divisor) {
+  const int64_t whole = number >> 32 == 0
+                            ? static_cast<uint32_t>(number) / static_cast<uint32_t>(divisor)
+                            : number / divisor;
+  return {whole, static_cast<int>(number - whole * divisor)};
+}
+
 // Where a thread stands in its launch.
 struct Block {
   int64_t index;
@@ -92,6 +105,7 @@ struct DeviceTraits {
   int shared_bytes;  // the most that one block may have
   int64_t max_blocks;
   bool has_matrix_units;
+  bool has_output_warps = false;  // as its architecture's kOutputWarps
 };
 
 }  // namespace gdn::gpu

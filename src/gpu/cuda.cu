@@ -8,18 +8,21 @@ namespace gdn::gpu::cuda {
 
 #if __CUDA_ARCH__ >= 800
 using NativeArch = Nvidia;
+constexpr int kBlocksGivenUp = 0;
 #else
 using NativeArch = void;
+constexpr int kBlocksGivenUp = 1;  // for the registers that rounding to bf16 in software takes
 #endif
 
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::kMaxThreads, Kernel::kMinBlocks)
-    entry(const __grid_constant__ Job job, int64_t first_block) {
+__global__ void __launch_bounds__(Kernel::kMaxThreads,
+                                  greater(Kernel::kMinBlocks - kBlocksGivenUp, 1))
+    entry(const __grid_constant__ typename Kernel::Arguments arguments, int64_t first_block) {
   extern __shared__ __align__(128) unsigned char shared[];
   __builtin_assume(threadIdx.x < Kernel::kMaxThreads);
   const Block block = {first_block + blockIdx.x, static_cast<int>(threadIdx.x),
                        static_cast<int>(blockDim.x), reinterpret_cast<std::byte*>(shared)};
-  run_kernel<Kernel, NativeArch>(job, block);
+  run_kernel<Kernel, NativeArch>(arguments, block);
 }
 
 namespace {
@@ -41,7 +44,7 @@ cudaError_t describe(int device, DeviceTraits& traits) {
   cudaError_t error = cudaFuncGetAttributes(&kernel, entry<CheckKernel>);
   if (error != cudaSuccess) return error;
   // By the code that was loaded: sm_75 code has no chunked kernel, whatever GPU it runs on.
-  traits = {Nvidia::kLanes, 0, 0, INT32_MAX, kernel.ptxVersion >= 80};
+  traits = {Nvidia::kLanes, 0, 0, INT32_MAX, kernel.ptxVersion >= 80, Nvidia::kOutputWarps};
   error = cudaDeviceGetAttribute(&traits.multiprocessors, cudaDevAttrMultiProcessorCount, device);
   if (error != cudaSuccess) return error;
   return cudaDeviceGetAttribute(&traits.shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
@@ -63,8 +66,8 @@ struct Runtime {
   }
 
   template <class Kernel>
-  static const char* launch(const DeviceTraits& device, const Job& job, const Grid& grid,
-                            int64_t first_block, void* stream) {
+  static const char* launch(const DeviceTraits& device, const typename Kernel::Arguments& given,
+                            const Grid& grid, int64_t first_block, void* stream) {
     const auto* function = reinterpret_cast<const void*>(entry<Kernel>);
     if (grid.shared_bytes > 48 << 10) {
       // Always the device's limit, so that threads with different needs cannot undo each other.
@@ -72,7 +75,7 @@ struct Runtime {
           function, cudaFuncAttributeMaxDynamicSharedMemorySize, device.shared_bytes);
       if (error != cudaSuccess) return text_of(error);
     }
-    void* arguments[] = {const_cast<Job*>(&job), &first_block};
+    void* arguments[] = {const_cast<typename Kernel::Arguments*>(&given), &first_block};
     return text_of(cudaLaunchKernel(function, dim3(grid.blocks), dim3(grid.threads), arguments,
                                     grid.shared_bytes, static_cast<cudaStream_t>(stream)));
   }

@@ -22,14 +22,15 @@ namespace gdn::gpu::hip {
 
 template <class Kernel>
 __attribute__((global, amdgpu_flat_work_group_size(1, Kernel::kMaxThreads))) void entry(
-    Job /*job*/, int64_t first_block, int threads) {
+    typename Kernel::Arguments /*arguments*/, int64_t first_block, int threads) {
   // Read where it lies. The compiler copies an argument with so many uses to each thread's stack.
-  const Job& job = *(const Job*)__builtin_amdgcn_kernarg_segment_ptr();
+  const auto& arguments =
+      *(const typename Kernel::Arguments*)__builtin_amdgcn_kernarg_segment_ptr();
   extern __attribute__((shared, aligned(128))) unsigned char shared[];
   const Block block = {first_block + __builtin_amdgcn_workgroup_id_x(),
                        static_cast<int>(__builtin_amdgcn_workitem_id_x()), threads,
                        reinterpret_cast<std::byte*>(shared)};
-  run_kernel<Kernel, NativeArch>(job, block);
+  run_kernel<Kernel, NativeArch>(arguments, block);
 }
 
 namespace {
@@ -79,9 +80,10 @@ struct Runtime {
   }
 
   template <class Kernel>
-  static const char* launch(const DeviceTraits& /*device*/, const Job& job, Grid grid,
-                            int64_t first_block, void* stream) {
-    void* arguments[] = {const_cast<Job*>(&job), &first_block, &grid.threads};
+  static const char* launch(const DeviceTraits& /*device*/, const typename Kernel::Arguments& given,
+                            Grid grid, int64_t first_block, void* stream) {
+    void* arguments[] = {const_cast<typename Kernel::Arguments*>(&given), &first_block,
+                         &grid.threads};
     return text_of(hipLaunchKernel(reinterpret_cast<const void*>(entry<Kernel>), dim3(grid.blocks),
                                    dim3(grid.threads), arguments, grid.shared_bytes,
                                    static_cast<hipStream_t>(stream)));

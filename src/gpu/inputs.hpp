@@ -1,10 +1,37 @@
 // The options that turn raw inputs into what the recurrence takes.
 #pragma once
 
-#include "gpu/job.hpp"
+#include "core/problem.hpp"
+#include "gpu/heads.hpp"
 #include "gpu/runs.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
+
+// What a convolution reads besides the tokens.
+struct ConvInput {
+  Tensor weight, bias, history;
+};
+
+// The part of a kernel's arguments that says where its tokens come from.
+struct Source {
+  Options options;
+  Inputs inputs;
+  ConvInput conv[kQkvCount];
+
+  explicit Source(const Problem& problem)
+      : options(problem.options), inputs(static_cast<const Inputs&>(problem)) {
+    for (int qkv = 0; qkv < kQkvCount; ++qkv) {
+      const Conv& given = problem.conv[qkv];
+      conv[qkv] = {given.weight, given.bias, given.history_in};
+    }
+  }
+
+  [[nodiscard]] bool has_packed_rows() const {
+    using GDN_PLATFORM::has_packed_rows;
+    return has_packed_rows(inputs.q) && has_packed_rows(inputs.k) && has_packed_rows(inputs.v) &&
+           (!options.per_channel_gate || has_packed_rows(inputs.g));
+  }
+};
 
 GDN_DEVICE float sigmoid(float x) { return 1 / (1 + exp(-x)); }
 
@@ -21,54 +48,68 @@ GDN_DEVICE float accurate_exp(float x) {
   return choose(x > -0x1p-5F && x < 0x1p-5F, series, exp(x));
 }
 
-GDN_DEVICE float activate(float x, gdn_activation activation) {
-  if (activation == GDN_ACTIVATION_NONE) return x;
-  return activation == GDN_ACTIVATION_SILU ? x * sigmoid(x) : sigmoid(x);
+// Unlike a gate's, the error of an activation does not compound, so it takes the cheap
+// instructions.
+template <int kRuns, int kWidth>
+GDN_DEVICE Runs<kRuns, kWidth> activated(Runs<kRuns, kWidth> runs, gdn_activation activation) {
+  const auto replace = [&](auto by) {
+    GDN_UNROLL
+    for (int n = 0; n < kRuns * kWidth; ++n) {
+      float& x = runs[n / kWidth][n % kWidth];
+      x = by(x, rough_reciprocal(1 + rough_exp2(x * -1.44269504F)));
+    }
+  };
+  if (activation == GDN_ACTIVATION_SILU)
+    replace([](float x, float logistic) { return x * logistic; });
+  if (activation == GDN_ACTIVATION_SIGMOID) replace([](float, float logistic) { return logistic; });
+  return runs;
 }
 
-// One number of a tensor; 0 if the tensor is absent.
-GDN_DEVICE float element(const Tensor& tensor, int64_t sequence, int64_t token, int head,
-                         int channel = 0) {
-  return token_plane(tensor, sequence, token, 1, head, channel + 1).get(0, channel);
+GDN_DEVICE float activated(float x, gdn_activation activation) {
+  return activated(Runs<1, 1>{x}, activation)[0][0];
 }
 
-// Turns the g of one channel of one head into its decay.
-class Gate {
- public:
-  GDN_DEVICE Gate(const Problem& problem, int head, int channel) : problem_(problem) {
-    if (problem.options.gate == GDN_GATE_LOG) return;
-    bias_ = element(problem.dt_bias, 0, 0, head, channel);
-    rate_ = exp(element(problem.A_log, 0, 0, head));
+// What a token's gates are made of, for one channel of one head.
+struct Gates {
+  bool decays;  // whether the call has a g
+  Fetched dt_bias, A_log, g, beta;
+
+  GDN_DEVICE static Gates of_head(const Source& source, int head, int channel) {
+    const Inputs& inputs = source.inputs;
+    return {static_cast<bool>(inputs.g),
+            parameter(inputs.dt_bias, head, channel),
+            parameter(inputs.A_log, head),
+            {},
+            {}};
   }
 
-  [[nodiscard]] GDN_DEVICE float decay(float g) const {
-    return problem_.g ? accurate_exp(log_decay(g)) : 1;
+  // `token` is counted through the batch.
+  GDN_DEVICE static Gates of(const Source& source, int64_t sequence, int64_t token, int head,
+                             int channel) {
+    Gates gates = of_head(source, head, channel);
+    gates.g = token_plane(source.inputs.g, sequence, token, 1, head, channel + 1).fetch(0, channel);
+    gates.beta = token_plane(source.inputs.beta, sequence, token, 1, head, 1).fetch(0, 0);
+    return gates;
+  }
+
+  [[nodiscard]] GDN_DEVICE float decay(const Options& options) const {
+    return decays ? accurate_exp(log_decay(options)) : 1;
+  }
+
+  [[nodiscard]] GDN_DEVICE float strength(const Options& options) const {
+    if (options.beta_form == GDN_BETA_FORM_GIVEN) return beta.value();
+    return (options.beta_form == GDN_BETA_FORM_2SIGMOID ? 2.0F : 1.0F) * sigmoid(beta.value());
   }
 
  private:
-  [[nodiscard]] GDN_DEVICE float log_decay(float g) const {
-    const Options& options = problem_.options;
-    if (options.gate == GDN_GATE_LOG) return g;
-    if (options.gate == GDN_GATE_SOFTPLUS) return -rate_ * softplus(g + bias_);
-    return static_cast<float>(options.gate_bound) * sigmoid(rate_ * (g + bias_));
+  [[nodiscard]] GDN_DEVICE float log_decay(const Options& options) const {
+    if (options.gate == GDN_GATE_LOG) return g.value();
+    const float rate = exp(A_log.value());
+    const float x = g.value() + dt_bias.value();
+    if (options.gate == GDN_GATE_SOFTPLUS) return -rate * softplus(x);
+    return static_cast<float>(options.gate_bound) * sigmoid(rate * x);
   }
-
-  const Problem& problem_;
-  float bias_ = 0, rate_ = 1;
 };
-
-// Here and below, `token` is counted through the batch.
-GDN_DEVICE float decay_of(const Problem& problem, int64_t sequence, int64_t token, int head,
-                          int channel) {
-  const float g = element(problem.g, sequence, token, head, channel);
-  return Gate(problem, head, channel).decay(g);
-}
-
-GDN_DEVICE float beta_of(const Problem& problem, int64_t sequence, int64_t token, int head) {
-  const float beta = element(problem.beta, sequence, token, head);
-  if (problem.options.beta_form == GDN_BETA_FORM_GIVEN) return beta;
-  return (problem.options.beta_form == GDN_BETA_FORM_2SIGMOID ? 2.0F : 1.0F) * sigmoid(beta);
-}
 
 // `count` lanes of a subwarp, `stride` apart, that share a sum. Both are powers of two.
 struct LaneGroup {
@@ -77,8 +118,8 @@ struct LaneGroup {
   // Every lane of the group gets the same bits. The whole subwarp has to call it.
   template <int N>
   [[nodiscard]] GDN_DEVICE Floats<N> sum(Floats<N> x) const {
-    for (int mask = stride; mask < stride * count; mask *= 2) {
-      const Floats<N> partners = shuffle_xor(x, mask);
+    for (int step = 1; step < count; step *= 2) {
+      const Floats<N> partners = shuffle_xor(x, step * stride);
       GDN_UNROLL
       for (int i = 0; i < N; ++i) x[i] += partners[i];
     }
@@ -109,11 +150,6 @@ GDN_DEVICE Runs<kRuns, kWidth> scaled(Runs<kRuns, kWidth> row, float factor) {
     for (int i = 0; i < kWidth; ++i) row[run][i] *= factor;
   }
   return row;
-}
-
-// Of the value heads that read a key head, the first one records it in the journal.
-GDN_DEVICE bool leads_group(const Options& options, int value_head) {
-  return options.value_head_of(options.key_head_of(value_head), 0) == value_head;
 }
 
 }  // namespace gdn::gpu::GDN_PLATFORM

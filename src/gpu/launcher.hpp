@@ -1,199 +1,185 @@
-// Turns one call into launches, in the same way on every platform. A Runtime provides:
-//
-//   current_device(traits)                            describes the calling thread's device
-//   launch<Kernel>(traits, job, grid, first, stream)  numbers the grid's blocks from `first`
-//
-// Both return null or an error's text.
+// Turns one call into launches. Each sequence's own length decides on the device which kernel takes
+// it, so the host leaves out only what no sequence within the call's bounds can need.
 #pragma once
 
-#include <type_traits>
-
 #include "gpu/check/check.hpp"
-#include "gpu/chunked/prepare_channels.hpp"
-#include "gpu/chunked/prepare_scalar.hpp"
-#include "gpu/chunked/scan.hpp"
+#include "gpu/chunked/launch.hpp"
+#include "gpu/decode/launch.hpp"
 #include "gpu/layer/convolve.hpp"
-#include "gpu/layer/history.hpp"
-#include "gpu/layer/normalize.hpp"
+#include "gpu/layer/finish.hpp"
 #include "gpu/recurrent/commit.hpp"
 #include "gpu/recurrent/recurrent.hpp"
-#include "gpu/workspace.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
-
-// Kernels that use the matrix units take the architecture as a template argument.
-template <class Kernel>
-concept PlainKernel = requires(const Job& job, const Block& block) {
-  Kernel::run(job, block);
-};
-
-// An Arch of void stands for a GPU without such units, on which they are never launched.
-template <class Kernel, class Arch>
-GDN_DEVICE void run_kernel(const Job& job, const Block& block) {
-  if constexpr (PlainKernel<Kernel>) {
-    Kernel::run(job, block);
-  } else if constexpr (!std::is_void_v<Arch>) {
-    Kernel::template run<Arch>(job, block);
-  }
-}
 
 template <class Runtime>
 class Launcher {
  public:
   static const char* launch(const Problem& problem, Lengths chunked, const Launch& launch) {
     Launcher launcher(problem, chunked, launch);
-    if (const char* error = Runtime::current_device(launcher.device_)) return error;
-    launcher.launch_all();
-    return launcher.error_;
+    if (launcher.queue_.error == nullptr) launcher.launch_all();
+    return launcher.queue_.error;
   }
 
  private:
   Launcher(const Problem& problem, Lengths chunked, const Launch& launch)
       : problem_(problem),
-        stream_(launch.stream),
-        workspace_(launch.workspace, problem.options, chunked, problem.limits(1)),
-        job_{problem,          chunked,       workspace_.schedule,
-             workspace_.store, fork_states(), launch.status_word} {}
+        options_(problem.options),
+        tuning_(launch.tuning),
+        status_word_(launch.status_word),
+        queue_{launch.stream},
+        workspace_(launch.workspace, options_, tuning_, chunked, problem.limits(1), has_trees()),
+        schedule_(workspace_.schedule) {}
+
+  [[nodiscard]] bool has_trees() const {
+    return problem_.parent_ids && problem_.operation.runs_recurrence;
+  }
 
   void launch_all() {
-    check();
-    if (problem_.sequences == 0) return;  // it is all padding
     switch (problem_.operation.id) {
-      case GDN_OPERATION_NORMALIZE:
-        return run<NormalizeKernel>();
-      case GDN_OPERATION_COMMIT:
-        if (problem_.state_out) run<CommitKernel>();
-        return write_histories();
-      case GDN_OPERATION_CONVOLVE:
-        run<ConvolveKernel>();
-        return write_histories();
       case GDN_OPERATION_RUN:
       case GDN_OPERATION_VERIFY:
         return layer();
+      case GDN_OPERATION_COMMIT:
+        return commit();
+      case GDN_OPERATION_CONVOLVE:
+        return convolve();
+      case GDN_OPERATION_NORMALIZE:
+        schedule_.entries = nullptr;
+        return finish({Passes::single(problem_.tokens).at(0), false}, problem_.v, problem_.longest,
+                      false);
     }
-  }
-
-  // Without cu_seqlens the host knows which one kernel the sequences take.
-  [[nodiscard]] bool all_take_chunks() const {
-    return !problem_.cu_seqlens && job_.takes_chunks(problem_.tokens / problem_.sequences);
-  }
-
-  // A plain decode has nothing to check, and saves the launch.
-  void check() {
-    const bool indexed = problem_.cu_seqlens || problem_.read_slots || problem_.write_slots ||
-                         problem_.parent_ids || problem_.snapshot_count > 0;
-    const bool slots_may_clash =
-        problem_.read_slots || problem_.write_slots || problem_.snapshot_count > 0;
-    if (!slots_may_clash) job_.schedule.slot_cells = 0;
-    job_.padding_blocks = Padding::blocks(problem_, device_);
-    if (indexed || problem_.journal != nullptr || all_take_chunks()) return run<CheckKernel>();
-    job_.schedule.entries = nullptr;
   }
 
   void layer() {
-    Problem& inner = job_.problem;
-    if (problem_.options.conv_width > 0) {
-      for (const Qkv qkv : {kQuery, kKey, kValue}) {
-        inner.conv[qkv].output = intermediate(workspace_.convolved[qkv], qkv);
-      }
-      run<ConvolveKernel>();
-      write_histories();
-      inner.q = inner.conv[kQuery].output;
-      inner.k = inner.conv[kKey].output;
-      inner.v = inner.conv[kValue].output;
+    Arena arena = workspace_.rest;
+    const RecurrentRoom room(arena, options_, tuning_, problem_.limits(1), has_trees());
+    const bool some_chunked = workspace_.chunked_sizes.scans > 0;
+    const bool self_checked = !some_chunked && room.passes.count() == 1 && !problem_.has_drafts() &&
+                              problem_.snapshot_count == 0 && problem_.sequences > 0 &&
+                              problem_.sequences <= tuning_.self_checked_sequences;
+    if (!self_checked) check();
+    if (problem_.sequences == 0) return;  // it is all padding
+    if (!some_chunked && room.passes.count() == 1 && is_plain_decode(problem_)) {
+      return launch_decode(queue_, problem_, tuning_, self_check(self_checked, 0),
+                           normalizes() ? room.unnormalized : Tensor{});
     }
-    if (!problem_.options.gated_norm || !problem_.o) return recurrence();
-    inner.o = intermediate(workspace_.unnormalized, kValue);
-    recurrence();
-    inner.v = inner.o;
-    inner.o = problem_.o;
-    run<NormalizeKernel>();
-  }
+    if (some_chunked) ChunkedLauncher<Runtime>(queue_, problem_, tuning_, workspace_).run();
+    if (!problem_.cu_seqlens && schedule_.takes_chunks(problem_.longest)) return write_histories();
 
-  [[nodiscard]] Tensor intermediate(float* data, Qkv qkv) const {
-    Tensor tensor;
-    tensor.data = reinterpret_cast<std::byte*>(data);
-    tensor.rows = problem_.tokens;
-    tensor.channel_stride = 1;
-    tensor.head_stride = problem_.options.dim(qkv);
-    tensor.row_stride = problem_.options.heads(qkv) * tensor.head_stride;
-    return tensor;
-  }
-
-  [[nodiscard]] Tensor fork_states() const {
-    const Options& options = problem_.options;
-    const bool kv = options.state_layout == GDN_STATE_LAYOUT_KV;
-    Tensor tensor;
-    tensor.data = reinterpret_cast<std::byte*>(workspace_.fork_states);
-    tensor.channel_stride = kv ? options.value_dim : 1;
-    tensor.inner_stride = kv ? 1 : options.key_dim;
-    tensor.head_stride = options.key_dim * options.value_dim;
-    tensor.row_stride = options.value_heads * tensor.head_stride;
-    return tensor;
-  }
-
-  void write_histories() {
-    run<HistoryKernel<true>>();
-    run<HistoryKernel<false>>();
-  }
-
-  void recurrence() {
-    if (problem_.cu_seqlens) {
-      chunks(ChunkBounds::of(job_.chunked, problem_.tokens, problem_.sequences));
-    } else if (all_take_chunks()) {
-      const auto each = pieces<int64_t>(problem_.tokens / problem_.sequences, kChunk);
-      return chunks({problem_.sequences, problem_.sequences * each});
-    }
-    run<RecurrentKernel>();
-  }
-
-  void chunks(ChunkBounds most) {
-    if (most.scans == 0) return;
-    if (!device_.has_matrix_units) {
-      error_ = "the plan was made for a GPU with matrix units, and the current one has none";
-      return;
-    }
-    const Problem& inner = job_.problem;
-    const ChunkFormat format = job_.store.format =
-        ChunkFormat::of(inner.options, inner.q.dtype == GDN_BF16 && inner.k.dtype == GDN_BF16);
-    if (format.per_channel) {
-      run<PrepareChannelsKernel>(PrepareChannelsKernel::grid(job_, most.chunks));
-    } else {
-      run<PrepareScalarKernel>(PrepareScalarKernel::grid(job_, most.chunks));
-    }
-    const ScanShape shape = ScanShape::choose(job_, most.scans, device_);
-    job_.scan_stages = shape.stages;
-    job_.scanning_warps = shape.scanning_warps;
-    format.key_tiles == 4 ? scan<4>(shape.grid) : scan<8>(shape.grid);
-  }
-
-  template <int kKeyTiles>
-  void scan(const Grid& grid) {
-    if (job_.store.format.parts == 1) return run<ScanKernel<kKeyTiles, 1, 1>>(grid);
-    if (job_.store.format.key_parts == 1) return run<ScanKernel<kKeyTiles, 1, 2>>(grid);
-    run<ScanKernel<kKeyTiles, 2, 2>>(grid);
-  }
-
-  template <class Kernel>
-  void run() {
-    run<Kernel>(Kernel::grid(job_));
-  }
-
-  template <class Kernel>
-  void run(const Grid& grid) {
-    for (int64_t first = 0; first < grid.blocks && error_ == nullptr; first += device_.max_blocks) {
-      Grid piece = grid;
-      piece.blocks = lesser(device_.max_blocks, grid.blocks - first);
-      error_ = Runtime::template launch<Kernel>(device_, job_, piece, first, stream_);
+    const Lengths chunked = schedule_.chunked;
+    const int64_t longest = problem_.longest <= chunked.longest
+                                ? lesser(problem_.longest, chunked.shortest - 1)
+                                : problem_.longest;
+    for (int64_t index = 0; index < room.passes.count(); ++index) {
+      const TokenPass tokens = {room.passes.at(index), has_trees()};
+      recur(room, tokens, self_checked);
+      finish(tokens, room.unnormalized, normalizes() ? longest : 0,
+             index + 1 == room.passes.count());
     }
   }
+
+  void commit() {
+    check();
+    const CommitArguments args = {options_,          schedule_.entries,
+                                  problem_.journal,  problem_.last_accepted,
+                                  problem_.state_in, problem_.state_out};
+    if (problem_.state_out) queue_.template run<CommitKernel>(args, args.grid(problem_.sequences));
+    write_histories();
+  }
+
+  void convolve() {
+    schedule_.chunked = {};
+    check();
+    const int64_t records = ChunkBounds(schedule_.chunked, problem_.limits(1)).chunks;
+    const ConvolveArguments args = {
+        Source(problem_),
+        problem_,
+        {schedule_, Passes::single(records).at(0), {}},
+        {problem_.conv[kQuery].output, problem_.conv[kKey].output, problem_.conv[kValue].output}};
+    queue_.template run<ConvolveKernel>(args, args.grid(records));
+    write_histories();
+  }
+
+  void check() {
+    const CheckKernel::Arguments args = {
+        .options = options_,
+        .rules = {problem_, status_word_},
+        .snapshots = {problem_, workspace_.links},
+        .parents = problem_,
+        .journal = JournalIndex(problem_),
+        .schedule = schedule_,
+        .orders = workspace_.orders,
+        .task_counts = workspace_.task_counts,
+        .passes = workspace_.chunked_sizes.passes.count(),
+        .outputs = {problem_.conv[kQuery].output, problem_.conv[kKey].output,
+                    problem_.o ? problem_.o : problem_.conv[kValue].output},
+        .padding_blocks = Padding::blocks(problem_, queue_.device)};
+    queue_.template run<CheckKernel>(args, CheckKernel::grid(args));
+  }
+
+  [[nodiscard]] bool normalizes() const { return options_.gated_norm && problem_.o; }
+
+  // For a grid of so many blocks before those of the padding.
+  [[nodiscard]] SelfCheck self_check(bool needed, int64_t blocks) const {
+    return {{problem_, status_word_},
+            schedule_.entries,
+            needed,
+            problem_.o,
+            blocks,
+            needed ? Padding::blocks(problem_, queue_.device) : 0};
+  }
+
+  void recur(const RecurrentRoom& room, const TokenPass& tokens, bool self_checked) {
+    const PatchShape shape(Heads::of<kAnyDim>(options_));
+    const int64_t blocks = shape.blocks(problem_.sequences, options_);
+    const RecurrentArguments args = {.source = Source(problem_),
+                                     .check = self_check(self_checked, blocks),
+                                     .chunked = schedule_.chunked,
+                                     .tokens = tokens,
+                                     .state_in = problem_.state_in,
+                                     .state_out = problem_.state_out,
+                                     .kept = room.kept,
+                                     .o = normalizes() ? room.unnormalized : problem_.o,
+                                     .first_output = normalizes() ? tokens.pass.first : 0,
+                                     .parents = problem_,
+                                     .orders = workspace_.orders,
+                                     .fork_levels = room.fork_levels,
+                                     .snapshot_list = problem_,
+                                     .links = workspace_.links,
+                                     .snapshots = problem_.snapshots,
+                                     .journal = new_journal(problem_)};
+    queue_.template run<RecurrentKernel>(args, {blocks + args.check.padding_blocks, shape.threads,
+                                                RecurrentWalk::shared_bytes(options_, shape)});
+  }
+
+  // The norm of sequences of up to `longest` tokens that do not take chunks, if that is not 0.
+  void finish(const TokenPass& tokens, const Tensor& unnormalized, int64_t longest,
+              bool with_histories) {
+    if (problem_.sequences == 0) return;
+    const int64_t to_fill = pieces(int64_t{tuning_.looping_blocks} * queue_.device.multiprocessors,
+                                   problem_.sequences * options_.value_heads);
+    const auto strips =
+        static_cast<int>(lesser(pieces<int64_t>(greater<int64_t>(longest, 0), kChunk), to_fill));
+    const FinishArguments args = {options_,
+                                  schedule_,
+                                  problem_.longest,
+                                  tokens,
+                                  {problem_, unnormalized},
+                                  strips,
+                                  {problem_, workspace_.links}};
+    queue_.template run<FinishKernel>(args, args.grid(with_histories));
+  }
+
+  void write_histories() { finish({}, {}, 0, true); }
 
   const Problem& problem_;
-  DeviceTraits device_ = {};
-  void* stream_;
+  const Options& options_;
+  const GpuTuning& tuning_;
+  int32_t* status_word_;
+  Queue<Runtime> queue_;
   Workspace workspace_;
-  Job job_;  // its problem reads and writes the intermediates in place of the caller's tensors
-  const char* error_ = nullptr;
+  Schedule schedule_;
 };
 
 }  // namespace gdn::gpu::GDN_PLATFORM

@@ -11,25 +11,35 @@ namespace gdn::gpu::GDN_PLATFORM {
 template <int kRuns, int kWidth>
 using Runs = Array<Floats<kWidth>, kRuns>;
 
+// An address `bytes` further on. Unless it is sure to be used, it may lie outside any buffer.
+GDN_DEVICE std::byte* moved(std::byte* address, int64_t bytes, Packing packing) {
+  if (packing != Packing::kAny) return address + bytes;
+  const auto sum = static_cast<int64_t>(reinterpret_cast<uintptr_t>(address) + bytes);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return in_global_memory(reinterpret_cast<std::byte*>(opaque(sum)));
+}
+
 // Calls body(address, run, i) for each vector that lies inside the plane.
 template <class Stored, int kRuns, int kWidth, class Step, class Body>
 GDN_DEVICE void for_each_vector(Plane plane, Position origin, Step step, Body body) {
   if (kWidth > 1) plane.column_bytes = sizeof(Stored);
+  if (plane.packing == Packing::kWhole) plane.row_bytes = plane.columns * int{sizeof(Stored)};
   plane = plane.from(origin);
-  auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(plane.data));
+  std::byte* address = in_global_memory(plane.data);
   Position previous = {0, 0};
   GDN_UNROLL
   for (int run = 0; run < kRuns; ++run) {
     // The steps between runs repeat, so adding them is far cheaper than multiplying by strides.
+    // With packed rows they are constants, and become part of the instructions.
     const Position at = step(run);
-    address = opaque(address + ((at.row - previous.row) * plane.row_bytes +
-                                (at.column - previous.column) * plane.column_bytes));
+    address = moved(address,
+                    (at.row - previous.row) * plane.row_bytes +
+                        (at.column - previous.column) * plane.column_bytes,
+                    plane.packing);
     previous = at;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    Stored* start = in_global_memory(reinterpret_cast<Stored*>(address));
     GDN_UNROLL
     for (int i = 0; i < kWidth; i += vector_size<Stored>(kWidth)) {
-      if (plane.holds(at.row, at.column + i)) body(start + i, run, i);
+      if (plane.holds(at.row, at.column + i)) body(reinterpret_cast<Stored*>(address) + i, run, i);
     }
   }
 }

@@ -1,4 +1,5 @@
-"""Checks compiled GPU code for matrix instructions, 16-byte stores of the state, and spills."""
+"""Checks compiled GPU code: matrix instructions, 16-byte stores of the state, no spills, and on AMD
+neither calls nor flat accesses, which wait for shared and global memory alike."""
 
 import argparse
 import re
@@ -9,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MATRIX_KERNELS = ("ScanKernel", "PrepareScalarKernel")
-STATE_KERNELS = ("RecurrentKernel", "CommitKernel")
+STATE_KERNELS = ("DecodeKernel", "RecurrentKernel", "CommitKernel")
 STATE_STORES = 16  # of 16 bytes, for a thread's part of a state
+WITHOUT_MATRIX_UNITS = ("sm_75", "gfx10")
 
 
 @dataclass
@@ -20,20 +22,27 @@ class Kernel:
     stack_bytes: int
     code: str
 
+    def count(self, pattern: str) -> int:
+        return len(re.findall(pattern, self.code))
+
+    @property
+    def instructions(self) -> int:
+        return self.count(r"(?m)^\s+/\*[0-9a-f]{4,5}\*/|// [0-9A-F]{12}:")
+
     @property
     def matrix_instructions(self) -> int:
-        return len(re.findall("HMMA|v_mfma|v_wmma", self.code))
+        return self.count("HMMA|v_mfma|v_wmma")
 
     @property
     def wide_stores(self) -> int:
-        return len(re.findall(r"STG\.E\.128|global_store_(?:dwordx4|b128)", self.code))
+        return self.count(r"STG\.E\.128|global_store_(?:dwordx4|b128)")
 
     @property
     def name(self) -> str:
         """Such as ScanKernel<8,1,2>."""
-        match = re.search(r"\d([A-Za-z]+Kernel)(?:I((?:L[ib]\d+E)+))?", self.symbol)
+        match = re.search(r"\d([A-Za-z]+Kernel)(?:I((?:L\w+?E)+)E)?", self.symbol)
         assert match, self.symbol
-        arguments = ",".join(re.findall(r"\d+", match[2] or ""))
+        arguments = ",".join(re.findall(r"(\d+)E", match[2] or ""))
         return f"{match[1]}<{arguments}>" if arguments else match[1]
 
 
@@ -79,7 +88,7 @@ def hip_kernels(binary: Path, target: str) -> list[Kernel]:
     ]
 
 
-def complaints(kernels: list[Kernel]) -> list[str]:
+def complaints(kernels: list[Kernel], target: str) -> list[str]:
     found = [
         f"{name} is missing"
         for name in (*MATRIX_KERNELS, *STATE_KERNELS, "PrepareChannelsKernel")
@@ -88,8 +97,12 @@ def complaints(kernels: list[Kernel]) -> list[str]:
     for kernel in kernels:
         if kernel.stack_bytes > 0:
             found.append(f"{kernel.name} keeps {kernel.stack_bytes} bytes on the stack")
-        if kernel.name.startswith(MATRIX_KERNELS) and kernel.matrix_instructions == 0:
-            found.append(f"{kernel.name} has no matrix instruction")
+        multiplies = kernel.name.startswith(MATRIX_KERNELS)
+        if multiplies != (kernel.matrix_instructions > 0) and not target.startswith(WITHOUT_MATRIX_UNITS):
+            found.append(f"{kernel.name} has {kernel.matrix_instructions} matrix instructions")
+        for what, pattern in (("calls", "s_swappc"), ("flat accesses", r"\bflat_")):
+            if kernel.count(pattern) > 0:
+                found.append(f"{kernel.name} has {kernel.count(pattern)} {what}")
         if kernel.name.startswith(STATE_KERNELS) and kernel.wide_stores < STATE_STORES:
             found.append(f"{kernel.name} has only {kernel.wide_stores} stores of 16 bytes")
     return found
@@ -105,10 +118,11 @@ def main() -> int:
     status = 0
     for target in arguments.targets:
         kernels = read(arguments.binary, target)
-        print(f"{target}: {'registers':>25} {'matrix instructions':>20}")
+        print(f"{target:30} registers instructions  matrix")
         for kernel in sorted(kernels, key=lambda kernel: kernel.name):
-            print(f"  {kernel.name:24} {kernel.registers:6} {kernel.matrix_instructions:20}")
-        for complaint in complaints(kernels):
+            counts = f"{kernel.registers:9} {kernel.instructions:12} {kernel.matrix_instructions:7}"
+            print(f"  {kernel.name:28} {counts}")
+        for complaint in complaints(kernels, target):
             print(f"{target}: {complaint}", file=sys.stderr)
             status = 1
     return status

@@ -16,7 +16,6 @@ namespace {
 namespace gpu = gdn::gpu;
 namespace emulator = gdn::gpu::emulator;
 using gpu::Block;
-using gpu::Job;
 
 // Whether `body` returns true. It runs in a child process, since it may well crash or hang.
 bool survives(const std::function<bool()>& body) {
@@ -122,10 +121,9 @@ PLAIN_TEST(emulator_machine, a_deep_tree_takes_steps_in_proportion_to_its_nodes)
   }
 }
 
-std::string verdict(void (*kernel)(const Job&, const Block&), gpu::Grid grid = {1, 64, 64}) {
+std::string verdict(void (*kernel)(const void*, const Block&), gpu::Grid grid = {1, 64, 64}) {
   const gpu::DeviceTraits device = {32, 1, 1024, 10, true};
-  const Job job{};
-  const char* error = emulator::run_grid(device, grid, 128, {kernel, &job, 0});
+  const char* error = emulator::run_grid(device, grid, 128, {kernel, nullptr, 0});
   return error != nullptr ? error : "accepted";
 }
 
@@ -134,7 +132,7 @@ void expect_verdict(const std::string& found, const char* words, Where where = W
 }
 
 PLAIN_TEST(emulator_machine, a_launch_beyond_the_limits_is_refused) {
-  const auto idle = [](const Job&, const Block&) {};
+  const auto idle = [](const void*, const Block&) {};
   expect_verdict(verdict(idle, {10, 128, 1024}), "accepted");
   expect_verdict(verdict(idle, {11, 128, 1024}), "number of blocks");
   expect_verdict(verdict(idle, {10, 160, 1024}), "number of threads");
@@ -143,29 +141,29 @@ PLAIN_TEST(emulator_machine, a_launch_beyond_the_limits_is_refused) {
 }
 
 PLAIN_TEST(emulator_machine, divergence_and_misalignment_are_faults) {
-  expect_verdict(verdict([](const Job&, const Block& block) {
+  expect_verdict(verdict([](const void*, const Block& block) {
                    if (block.thread < 32) emulator::barrier();
                  }),
                  "barrier");
-  expect_verdict(verdict([](const Job&, const Block& block) {
+  expect_verdict(verdict([](const void*, const Block& block) {
                    if (block.thread != 5) emulator::shuffle_xor(gpu::Floats<1>{}, 1);
                  }),
                  "only some lanes");
   expect_verdict(
-      verdict([](const Job&, const Block& block) { emulator::warp_uniform(block.thread / 16); }),
+      verdict([](const void*, const Block& block) { emulator::warp_uniform(block.thread / 16); }),
       "uniform");
-  expect_verdict(verdict([](const Job&, const Block& block) {
+  expect_verdict(verdict([](const void*, const Block& block) {
                    emulator::load_vector<gpu::Floats<4>>(block.shared + 8);
                  }),
                  "misaligned");
-  expect_verdict(verdict([](const Job&, const Block& block) {
+  expect_verdict(verdict([](const void*, const Block& block) {
                    emulator::wmma_rdna3({static_cast<uint32_t>(block.thread)}, {}, {});
                  }),
                  "half waves");
 }
 
 PLAIN_TEST(emulator_machine, shared_memory_is_poison_until_a_copy_is_awaited) {
-  const auto kernel = [](const Job&, const Block& block) {
+  const auto kernel = [](const void*, const Block& block) {
     alignas(16) static const float kSource[4] = {1, 2, 3, 4};
     if (block.thread != 0) return;
     auto& first = block.shared_as<float>();
@@ -179,7 +177,7 @@ PLAIN_TEST(emulator_machine, shared_memory_is_poison_until_a_copy_is_awaited) {
     if (first != 1) emulator::fault("not copied");
   };
   expect_verdict(verdict(kernel, {2, 32, 16}), "accepted");
-  const auto overrun = [](const Job&, const Block& block) { block.shared[64] = {}; };
+  const auto overrun = [](const void*, const Block& block) { block.shared[64] = {}; };
   expect(!survives([&] { return verdict(overrun) == "accepted"; }), "an overrun went unnoticed");
 }
 

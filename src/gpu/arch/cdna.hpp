@@ -12,6 +12,7 @@ struct Cdna {
   static constexpr int kSums = 4;
   static constexpr int kWords = 2;
   static constexpr bool kLoadsTiles = false;
+  static constexpr bool kOutputWarps = false;
 
   GDN_DEVICE static Position sum_at(int lane, int i) { return {lane % 16, lane / 16 * 4 + i}; }
   GDN_DEVICE static Position right_at(int lane, int i) { return sum_at(lane, i); }

@@ -12,6 +12,7 @@ struct Nvidia {
   static constexpr int kSums = 8;
   static constexpr int kWords = 4;
   static constexpr bool kLoadsTiles = true;
+  static constexpr bool kOutputWarps = true;
 
   GDN_DEVICE static Position sum_at(int lane, int i) {
     return {lane / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane % 4 * 2 + i % 2};

@@ -13,6 +13,7 @@ struct Rdna3 {
   static constexpr int kSums = 8;
   static constexpr int kWords = 8;
   static constexpr bool kLoadsTiles = false;
+  static constexpr bool kOutputWarps = false;
 
   GDN_DEVICE static Position sum_at(int lane, int i) { return {lane % 16, lane / 16 * 8 + i}; }
   GDN_DEVICE static Position right_at(int lane, int i) { return {lane % 2 * 8 + lane % 16 / 2, i}; }

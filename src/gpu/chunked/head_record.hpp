@@ -29,12 +29,12 @@ class HeadRecordWriter {
   GDN_DEVICE HeadRecordWriter(const ChunkView& chunk, const ChunkScratch& common, HeadScratch& own,
                               int head)
       : chunk_(chunk),
-        format_(chunk.job.store.format),
+        format_(chunk.format),
         common_(common),
         own_(own),
         head_(head),
         t_(opaque(chunk.block.thread) & (kSubwarp - 1)),
-        record_(chunk.job.store.head_record(chunk.index, head)) {}
+        record_(chunk.head_record(head)) {}
 
   GDN_DEVICE void write() const {
     load_gates();
@@ -57,15 +57,16 @@ class HeadRecordWriter {
   [[nodiscard]] GDN_DEVICE Factors& factors() const { return *reinterpret_cast<Factors*>(record_); }
 
   GDN_DEVICE void load_gates() const {
-    const Job& job = chunk_.job;
+    const Journal& journal = chunk_.args.journal;
     const int64_t token = chunk_.tokens.start + t_;
     float decay = 1;
     float beta = 0;
     if (t_ < chunk_.length()) {
-      beta = beta_of(job.problem, chunk_.tokens.index, token, head_);
+      const Gates gates = Gates::of(chunk_.args.source, chunk_.tokens.sequence, token, head_, 0);
+      beta = gates.strength(chunk_.options);
       if (!format_.per_channel) {
-        decay = decay_of(job.problem, chunk_.tokens.index, token, head_, 0);
-        if (job.writes_journal()) *job.new_journal().decay(head_, token) = decay;
+        decay = gates.decay(chunk_.options);
+        if (journal) *journal.decay(head_, token) = decay;
       }
     }
     own_.decay[t_] = decay;

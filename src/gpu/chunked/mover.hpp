@@ -20,11 +20,12 @@ struct RecordCursor {
   int bytes;  // a multiple of kBurst
 
   GDN_DEVICE void fetch(std::byte* to, int thread, int threads) {
+    const std::byte* from = in_global_memory(next);
     GDN_NO_UNROLL
     for (int at = thread / kSubwarp * kBurst + thread % kSubwarp * 16; at < bytes;
          at += threads / kSubwarp * kBurst) {
       GDN_UNROLL
-      for (int i = 0; i < kBurst; i += kRecordPiece) start_copy(to + at + i, next + at + i);
+      for (int i = 0; i < kBurst; i += kRecordPiece) start_copy(to + at + i, from + at + i);
     }
     next += step;
   }
@@ -35,12 +36,14 @@ struct RunCursor {
   Plane row;
   int64_t tokens_left;  // this one included
 
-  GDN_DEVICE RunCursor(const ScanBlock& block, const Tensor& tensor, Position own) {
-    const Sequence& sequence = block.task.sequence;
-    row = token_plane(tensor, sequence.index, sequence.start + own.row, 1, block.head,
-                      block.job.problem.options.value_dim)
+  GDN_DEVICE RunCursor(const ScanBlock& block, const Tensor& tensor, bool in_workspace,
+                       Position own) {
+    const ScanTask& task = block.task;
+    const int64_t first = in_workspace ? task.first_record * kChunk : task.start;
+    row = token_plane(tensor, task.sequence, first + own.row, 1, block.head,
+                      block.args.options.value_dim)
               .from({0, block.first_value + own.column});
-    tokens_left = tensor && row.columns > 0 ? sequence.length - own.row : 0;
+    tokens_left = tensor && row.columns > 0 ? block.tokens - own.row : 0;
     row.rows = 1;
   }
 
@@ -59,33 +62,33 @@ class Mover {
         copier_(movers > scanners ? thread - scanners : thread),
         copiers_(movers > scanners ? movers - scanners : movers),
         own_{thread % kChunk, thread / kChunk * kTile},
-        values_(block, block.job.problem.v, own_),
-        outputs_(block, block.job.problem.o, own_) {
-    const ChunkStore& store = block.job.store;
+        values_(block, block.args.v, block.args.v_in_workspace, own_),
+        outputs_(block, block.args.o, block.args.o_in_workspace, own_) {
+    const ChunkStore& store = block.args.store;
     const int owner =
-        store.format.per_channel ? block.head : block.job.problem.options.key_head_of(block.head);
+        store.format.per_channel ? block.head : key_head_of(block.args.options, block.head);
     const int key_bytes = store.format.key_record_bytes();
     const int head_bytes = store.format.head_record_bytes();
-    keys_ = {store.key_record(block.task.first_chunk, owner), int64_t{key_bytes} * store.key_owners,
-             key_bytes};
-    heads_ = {store.head_record(block.task.first_chunk, block.head),
+    keys_ = {store.key_record(block.task.first_record, owner),
+             int64_t{key_bytes} * store.key_owners, key_bytes};
+    heads_ = {store.head_record(block.task.first_record, block.head),
               int64_t{head_bytes} * store.value_heads, head_bytes};
   }
 
-  // Turn c starts when chunk c - 1 has been scanned, and refills the stage that held it. A thread
-  // refills only the values whose outputs it has just taken, so movers need no barrier between.
+  // A thread refills only the values whose outputs it has just taken, so movers need no barrier
+  // between the two.
   GDN_DEVICE void run() {
-    const int ahead = block_.job.scan_stages - 1;
-    const int64_t chunks = block_.chunks();
+    const auto [warps, ahead, lag] = block_.args.shape;
+    const int chunks = block_.chunks();
     int index = 0;
     GDN_NO_UNROLL
-    for (int64_t turn = -ahead; turn <= chunks; ++turn, index = block_.next_stage(index)) {
+    for (int turn = -ahead; turn <= chunks + lag; ++turn, index = block_.next_stage(index)) {
       if (turn >= 0) hand_over(ahead);
       std::byte* stage = block_.stage(index);
       const bool fetches = turn + ahead < chunks;
-      if (own_.column < block_.scanning_warps * kTile) {
+      if (own_.column < warps * kTile) {
         float* staged = block_.value(stage, own_.row, own_.column);
-        if (turn > 0) store_outputs(staged);
+        if (turn > lag) store_outputs(staged);
         if (fetches) fetch_values(staged);
       }
       if (fetches && copier_ >= 0) {
@@ -99,7 +102,7 @@ class Mover {
 
  private:
   GDN_DEVICE static void hand_over(int ahead) {
-    static_assert(kMaxStages == 3);
+    static_assert(kMostChunksAhead == 2);
     if (ahead == 2) {
       await_copies<1>();
     } else {

@@ -8,17 +8,17 @@
 
 namespace gdn::gpu::GDN_PLATFORM {
 
+template <int kDim>
 class PrepareChannelsKernel {
  public:
-  static constexpr int kMaxThreads = kPrepareThreads;
-  static constexpr int kMinBlocks = 3;
+  using Arguments = PrepareArguments;
+  static constexpr int kMaxThreads = kRowThreads;
+  static constexpr int kMinBlocks = kDim == kAnyDim ? 2 : 3;
 
-  static Grid grid(const Job& job, int64_t chunks) {
-    return {chunks * job.store.key_owners, kMaxThreads, sizeof(Scratch)};
-  }
+  static int scratch_bytes(const Arguments& /*args*/) { return sizeof(Scratch); }
 
-  GDN_DEVICE static void run(const Job& job, const Block& block) {
-    const ChunkView chunk(job, block);
+  GDN_DEVICE static void run(const Arguments& args, const Block& block) {
+    const ChunkView chunk(args, block, Heads::of<kDim>(args.source.options), true);
     if (chunk.length() == 0) return;
     PrepareChannelsKernel kernel(chunk);
     kernel.load_rows();
@@ -46,7 +46,7 @@ class PrepareChannelsKernel {
   };
 
   GDN_DEVICE explicit PrepareChannelsKernel(const ChunkView& chunk)
-      : chunk_(chunk), problem_(chunk.job.problem), scratch_(chunk.block.shared_as<Scratch>()) {}
+      : chunk_(chunk), scratch_(*reinterpret_cast<Scratch*>(chunk.scratch())) {}
 
   GDN_DEVICE void put(Rows& rows, const RowSlice& x) const {
     GDN_UNROLL
@@ -55,28 +55,26 @@ class PrepareChannelsKernel {
     }
   }
 
-  // Calls body(run, i, x) for each of the thread's channels x in row s.
-  template <class Body>
-  GDN_DEVICE void for_each_in(const Rows& rows, int s, Body body) const {
-    GDN_UNROLL
-    for (int run = 0; run < ChunkView::kRuns; ++run) {
-      const auto x = load_floats<ChunkView::kWidth>(&rows[s][chunk_.first_channel(run)]);
-      GDN_UNROLL
-      for (int i = 0; i < ChunkView::kWidth; ++i) body(run, i, x[i]);
-    }
+  [[nodiscard]] GDN_DEVICE RowSlice own_row(const Rows& rows) const {
+    RowSlice row;
+    chunk_.for_each_in(rows[chunk_.row()], [&](int run, int i, float x) { row[run][i] = x; });
+    return row;
   }
 
+  // The queries wait where the decays will be.
   GDN_DEVICE void load_rows() {
-    const int key_head = problem_.options.key_head_of(chunk_.owner);
-    query_ = chunk_.load_row(problem_.q, key_head);
-    key_ = chunk_.load_row(problem_.k, key_head);
-    put(scratch_.decays, chunk_.load_row(problem_.g, chunk_.owner));
-    query_ = scaled(query_, chunk_.norm_of(kQuery, query_));
-    key_ = scaled(key_, chunk_.norm_of(kKey, key_));
-    put(scratch_.keys, key_);
-    if (chunk_.job.writes_journal() && leads_group(problem_.options, chunk_.owner)) {
-      chunk_.journal_keys(key_head, key_);
-    }
+    const int key_head = key_head_of(chunk_.options, chunk_.owner);
+    chunk_.read_inputs(
+        key_head, 1, [&](int) { return chunk_.owner; },
+        [&](Qkv qkv, RowSlice row) {
+          row = scaled(row, chunk_.norm_of(qkv, row));
+          put(qkv == kKey ? scratch_.keys : scratch_.decays, row);
+          if (qkv == kKey && chunk_.journals_keys()) chunk_.journal_keys(key_head, row);
+        });
+    query_ = own_row(scratch_.decays);
+    put(scratch_.decays,
+        chunk_.load(chunk_.rows_of(chunk_.args.source.inputs.g, chunk_.owner), chunk_.row()));
+    key_ = own_row(scratch_.keys);
     chunk_.trace_tokens(scratch_.common);
     if (chunk_.leads_row()) {
       scratch_.common.norm[kQuery][chunk_.row()] = scratch_.common.norm[kKey][chunk_.row()] = 1;
@@ -86,18 +84,19 @@ class PrepareChannelsKernel {
   // Turns g into decays, in place. The padding keeps its zeros, which is harmless.
   GDN_DEVICE void apply_gate() const {
     const int channel = chunk_.block.thread;
-    const int key_dim = problem_.options.key_dim;
+    const int key_dim = chunk_.heads.key_dim;
     if (channel >= key_dim) return;
-    const Gate gate(problem_, chunk_.owner, channel);
+    Gates gates = Gates::of_head(chunk_.args.source, chunk_.owner, channel);
     float* journal = nullptr;
-    if (chunk_.job.writes_journal()) {
-      journal = chunk_.job.new_journal().decay(chunk_.owner, chunk_.tokens.start) + channel;
+    if (chunk_.args.journal) {
+      journal = chunk_.args.journal.decay(chunk_.owner, chunk_.tokens.start) + channel;
     }
     GDN_NO_UNROLL
     for (int t = 0; t < chunk_.length(); ++t) {
-      const float decay = gate.decay(scratch_.decays[t][channel]);
+      gates.g = {same_bits<uint32_t>(scratch_.decays[t][channel]), GDN_F32};
+      const float decay = gates.decay(chunk_.options);
       scratch_.decays[t][channel] = decay;
-      if (journal != nullptr) journal[t * key_dim] = decay;
+      if (journal != nullptr) as_global(journal)[t * key_dim] = decay;
     }
   }
 
@@ -109,7 +108,7 @@ class PrepareChannelsKernel {
     GDN_NO_UNROLL
     for (int s = last_row_of_subwarp; s >= 0; --s) {
       Floats<2> dots = {};
-      for_each_in(scratch_.keys, s, [&](int run, int i, float key) {
+      chunk_.for_each_in(scratch_.keys[s], [&](int run, int i, float key) {
         dots[kQuery] = fma(query_[run][i], key, dots[kQuery]);
         dots[kKey] = fma(key_[run][i], key, dots[kKey]);
       });
@@ -119,7 +118,7 @@ class PrepareChannelsKernel {
         scratch_.common.gram[kKey][s][t] = dots[kKey];
       }
       if (!has_bit(lineage, s)) continue;
-      for_each_in(scratch_.decays, s, [&](int run, int i, float decay) {
+      chunk_.for_each_in(scratch_.decays[s], [&](int run, int i, float decay) {
         query_[run][i] *= decay;
         key_[run][i] *= decay;
       });
@@ -130,8 +129,7 @@ class PrepareChannelsKernel {
 
   // Decays each key, and the incoming state, up to the target. Other tokens get keys of zero.
   GDN_DEVICE void write_target(uint32_t lineage, Target& target, uint16_t* write_keys) const {
-    RowSlice key;
-    for_each_in(scratch_.keys, chunk_.row(), [&](int run, int i, float x) { key[run][i] = x; });
+    RowSlice key = own_row(scratch_.keys);
     const int channel = chunk_.block.thread;
     float state_decay = 1;
     GDN_NO_UNROLL
@@ -139,7 +137,8 @@ class PrepareChannelsKernel {
       if (!has_bit(lineage, s)) continue;
       state_decay *= scratch_.decays[s][channel];
       if (s <= chunk_.row()) continue;
-      for_each_in(scratch_.decays, s, [&](int run, int i, float decay) { key[run][i] *= decay; });
+      chunk_.for_each_in(scratch_.decays[s],
+                         [&](int run, int i, float decay) { key[run][i] *= decay; });
     }
     target.decay[channel] = state_decay;
     if (!has_bit(lineage, chunk_.row())) key = {};
@@ -147,7 +146,6 @@ class PrepareChannelsKernel {
   }
 
   const ChunkView& chunk_;
-  const Problem& problem_;
   Scratch& scratch_;
   RowSlice query_, key_;
 };

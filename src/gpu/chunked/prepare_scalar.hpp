@@ -6,24 +6,30 @@
 
 namespace gdn::gpu::GDN_PLATFORM {
 
+template <int kDim>
 class PrepareScalarKernel {
  public:
-  static constexpr int kMaxThreads = kPrepareThreads;
-  static constexpr int kMinBlocks = 4;
+  using Arguments = PrepareArguments;
+  static constexpr int kMaxThreads = kRowThreads;
+  static constexpr int kMinBlocks = kDim == kAnyDim ? 3 : 4;
 
-  // After the common scratch, shared memory holds the tiles first and the subwarps' scratch later.
-  static Grid grid(const Job& job, int64_t chunks) {
-    const int subwarps = lesser(+kSubwarps, job.problem.options.group_size());
-    const int rest =
-        greater<int>(job.store.format.key_record_bytes(), subwarps * sizeof(HeadScratch));
-    return {chunks * job.store.key_owners, kMaxThreads, int{sizeof(ChunkScratch)} + rest};
+  // After the common scratch, it holds the tiles first and the subwarps' scratch later.
+  static int scratch_bytes(const Arguments& args) {
+    const int subwarps = lesser(+kSubwarps, args.source.options.group_size());
+    return int{sizeof(ChunkScratch)} +
+           greater<int>(args.store.format.key_record_bytes(), subwarps * sizeof(HeadScratch));
   }
 
   template <class Arch>
-  GDN_DEVICE static void run(const Job& job, const Block& block) {
-    const ChunkView chunk(job, block);
+  GDN_DEVICE static void run(const Arguments& args, const Block& block) {
+    const ChunkView chunk(args, block, Heads::of<kDim>(args.source.options), false);
     if (chunk.length() == 0) return;
-    pack_rows(chunk);
+    const Options& options = chunk.options;
+    chunk.trace_tokens(scratch(chunk));
+    chunk.read_inputs(
+        chunk.owner, options.group_size(),
+        [&](int member) { return options.value_head_of(chunk.owner, member); },
+        [&](Qkv qkv, const RowSlice& row) { pack_row(chunk, qkv, row); });
     barrier();
     multiply_rows<Arch>(chunk);
     barrier();
@@ -34,34 +40,26 @@ class PrepareScalarKernel {
   static constexpr int kSubwarps = kMaxThreads / kSubwarp;
 
   GDN_DEVICE static ChunkScratch& scratch(const ChunkView& chunk) {
-    return chunk.block.shared_as<ChunkScratch>();
+    return *reinterpret_cast<ChunkScratch*>(chunk.scratch());
   }
   GDN_DEVICE static std::byte* after_scratch(const ChunkView& chunk) {
-    return chunk.block.shared + sizeof(ChunkScratch);
+    return chunk.scratch() + sizeof(ChunkScratch);
   }
   GDN_DEVICE static uint16_t* shared_matrix(const ChunkView& chunk, Qkv qkv) {
-    return chunk.job.store.format.matrix(after_scratch(chunk), matrix_of(qkv));
+    return chunk.format.matrix(after_scratch(chunk), matrix_of(qkv));
   }
   GDN_DEVICE static KeyMatrix matrix_of(Qkv qkv) { return qkv == kQuery ? kQueries : kReadKeys; }
 
   // The rows are stored as they come, with their norms apart, so bf16 inputs lose nothing.
-  GDN_DEVICE static void pack_rows(const ChunkView& chunk) {
-    const Problem& problem = chunk.job.problem;
-    const RowSlice query = chunk.load_row(problem.q, chunk.owner);
-    RowSlice key = chunk.load_row(problem.k, chunk.owner);
-    chunk.trace_tokens(scratch(chunk));
-    pack_row(chunk, kQuery, query, chunk.norm_of(kQuery, query));
-    float key_norm = chunk.norm_of(kKey, key);
-    if (!ChunkView::is_finite(key)) {  // the norm reaches only the tokens that depend on it
-      key = {};
-      key_norm = not_a_number();
+  GDN_DEVICE static void pack_row(const ChunkView& chunk, Qkv qkv, RowSlice row) {
+    float norm = chunk.norm_of(qkv, row);
+    if (qkv == kKey) {
+      if (!ChunkView::is_finite(row)) {  // the norm reaches only the tokens that depend on it
+        row = {};
+        norm = not_a_number();
+      }
+      if (chunk.journals_keys()) chunk.journal_keys(chunk.owner, scaled(row, norm));
     }
-    pack_row(chunk, kKey, key, key_norm);
-    if (chunk.job.writes_journal()) chunk.journal_keys(chunk.owner, scaled(key, key_norm));
-  }
-
-  GDN_DEVICE static void pack_row(const ChunkView& chunk, Qkv qkv, const RowSlice& row,
-                                  float norm) {
     chunk.store_row(chunk.matrix(matrix_of(qkv)), row);
     chunk.store_row(shared_matrix(chunk, qkv), row);
     if (chunk.leads_row()) scratch(chunk).norm[qkv][chunk.row()] = norm;
@@ -71,7 +69,7 @@ class PrepareScalarKernel {
   template <class Arch>
   GDN_DEVICE static void multiply_rows(const ChunkView& chunk) {
     static_assert(kChunkTiles == 2);
-    const ChunkFormat& format = chunk.job.store.format;
+    const ChunkFormat& format = chunk.format;
     const Tiles<Arch> tiles = {chunk.block.thread % Arch::kLanes};
     const int warp = warp_uniform(chunk.block.thread / Arch::kLanes);
     for (int task = warp; task < 6; task += kMaxThreads / Arch::kLanes) {
@@ -110,7 +108,7 @@ class PrepareScalarKernel {
   }
 
   GDN_DEVICE static void write_head_records(const ChunkView& chunk) {
-    const Options& options = chunk.job.problem.options;
+    const Options& options = chunk.options;
     const int subwarp = chunk.block.thread / kSubwarp;
     GDN_NO_UNROLL
     for (int member = subwarp; member < options.group_size(); member += kSubwarps) {

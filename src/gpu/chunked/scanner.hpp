@@ -1,81 +1,93 @@
-// A warp of the scan that multiplies. It keeps 16 value columns of a head's fp32 state in its
+// The serial chain of the scan. A warp keeps 16 value columns of a head's fp32 state in its
 // accumulators from the first chunk to the last.
-//
-// Every matrix is held transposed, with values along the rows. Each product's result is then the
-// left operand of the next one without leaving the registers, and only right operands are loaded.
 #pragma once
 
-#include "gpu/chunked/stages.hpp"
-#include "gpu/chunked/tiles.hpp"
+#include "gpu/chunked/output_warp.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
 
-// The template's arguments are the fields of the ChunkFormat.
 template <class Arch, int kKeyTiles, int kKeyParts, int kParts>
 class Scanner {
  public:
-  GDN_DEVICE Scanner(const ScanBlock& block, int warp, int lane)
-      : block_(block), job_(block.job), tiles_{lane}, column_(warp * kTile) {}
+  using Warp = ScanWarp<Arch, kKeyTiles, kKeyParts, kParts>;
+  static constexpr bool kMayHandOver = Arch::kOutputWarps && kKeyTiles * kTile == kMaxChunkedKeyDim;
+
+  GDN_DEVICE explicit Scanner(const Warp& warp)
+      : warp_(warp), block_(warp.block), args_(warp.block.args), tiles_(warp.tiles) {}
 
   GDN_DEVICE void run() {
-    const Sequence& sequence = block_.task.sequence;
-    state_ = load_state(state_plane(job_.problem.state_in, sequence.read_slot));
+    const bool summarises = args_.columns > args_.options.value_dim;
+    state_ = summarises ? zeros_and_identity()
+                        : load_state(state_plane(args_.state_in, block_.task.from));
     int index = 0;
     GDN_NO_UNROLL
-    for (int64_t chunk = 0; chunk < block_.chunks(); ++chunk, index = block_.next_stage(index)) {
-      if (job_.scan_stages == 1) barrier();  // the movers need the only stage first
+    for (int chunk = 0; chunk < block_.chunks(); ++chunk, index = block_.next_stage(index)) {
+      if (args_.shape.ahead == 0) barrier();  // the movers need the only stage first
       barrier();
-      stage_ = block_.stage(index);
+      warp_.stage = block_.stage(index);
       scan(chunk);
     }
     barrier();
-    store_tiles(state_plane(job_.problem.state_out, sequence.write_slot), state_);
+    store_tiles(state_plane(args_.state_out, block_.task.to), state_);
+    if (hands_over()) barrier();
   }
 
  private:
-  using Sums = typename Tiles<Arch>::Sums;
-  using Left = typename Tiles<Arch>::template Operand<kParts>;
-  using State = Array<Sums, kKeyTiles>;     // values x keys
-  using Tokens = Array<Sums, kChunkTiles>;  // values x tokens
+  using Sums = typename Warp::Sums;
+  using Left = typename Warp::Left;
+  using Tokens = typename Warp::Tokens;
+  using State = Array<Sums, kKeyTiles>;  // values x keys
   using Weighted = Array<Left, kChunkTiles>;
 
+  [[nodiscard]] GDN_DEVICE bool hands_over() const { return kMayHandOver && args_.shape.lag > 0; }
+
   // head_record.hpp has the formulas.
-  GDN_DEVICE void scan(int64_t chunk) {
+  GDN_DEVICE void scan(int chunk) {
+    const bool makes_outputs = args_.o && !hands_over();
     Tokens recalled = {};
     Tokens outputs = {};
-    read_state(recalled, outputs);
+    if (makes_outputs) {
+      read_state(recalled,
+                 [&](int j, const Left& state) { warp_.add_reading(outputs, state, j, kQueries); });
+    } else if (hands_over()) {
+      read_state(recalled, [&](int j, const Left& state) { hand_over(chunk, j, state); });
+    } else {
+      read_state(recalled, [](int, const Left&) {});
+    }
     Tokens updates = {};
     solve(updates, residuals(recalled));
-    if (job_.writes_journal()) journal(chunk, with_nan_where_spoilt(updates));
-    const uint32_t snapshots = warp_uniform(factors().snapshot_tokens);
+    if (args_.journal) journal(chunk, warp_.with_nan_where_spoilt(updates));
+    const uint32_t snapshots = args_.snapshots ? warp_uniform(factors().snapshot_tokens) : 0;
     const int last = warp_uniform(block_.length(chunk) - 1);
     take_inner_snapshots(snapshots & ~(1U << last), updates);
     state_ = advanced<kKeyTiles>(0, weigh(updates, factors().end, last), factors().end,
                                  [&](int offset) { return staged_keys(offset); });
-    GDN_UNROLL
-    for (int t = 0; t < kChunkTiles; ++t) {
-      outputs[t] = tiles_.scale_columns(outputs[t], factors().query_weight + t * kTile);
+    const auto update_tile = [&](int s) { return tiles_.template as_left<kParts>(updates[s]); };
+    if (makes_outputs) {
+      warp_.stage_outputs(outputs, update_tile);
+    } else if (hands_over()) {
+      GDN_UNROLL
+      for (int s = 0; s < kChunkTiles; ++s) hand_over(chunk, kKeyTiles + s, update_tile(s));
     }
-    add_triangle(outputs, updates, format().attention(head_record()));
-    outputs = with_nan_where_spoilt(outputs);
-    for_each_token([&](int t, int i, Position at) { staged_value(at) = outputs[t][i]; });
     if (snapshots >> last != 0) take_last_snapshots(last);
   }
 
-  // S0^T k_t and S0^T q_t
-  GDN_DEVICE void read_state(Tokens& by_keys, Tokens& by_queries) const {
-    const uint16_t* keys = format().matrix(stage_, kReadKeys);
-    const uint16_t* queries = format().matrix(stage_, kQueries);
+  // S0^T k_t. `also(j, operand)` gets each tile of the state.
+  template <class Also>
+  GDN_DEVICE void read_state(Tokens& by_keys, Also also) const {
     GDN_UNROLL
     for (int j = 0; j < kKeyTiles; ++j) {
       const Left state = tiles_.template as_left<kParts>(state_[j]);
-      GDN_UNROLL
-      for (int t = 0; t < kChunkTiles; ++t) {
-        const int at = key_tile_offset(t, j, kKeyTiles, kKeyParts);
-        tiles_.multiply_add(by_keys[t], state, tiles_.template load_right<kKeyParts>(keys + at));
-        tiles_.multiply_add(by_queries[t], state,
-                            tiles_.template load_right<kKeyParts>(queries + at));
-      }
+      warp_.add_reading(by_keys, state, j, kReadKeys);
+      also(j, state);
+    }
+  }
+
+  GDN_DEVICE void hand_over(int chunk, int tile, const Left& operand) const {
+    if constexpr (kMayHandOver) {
+      const Handover<Arch, kKeyTiles, kParts> handover(block_, warp_.column, tiles_.lane, chunk);
+      handover.put(tile, operand);
+      if (tile == handover.kFirstUpdate && tiles_.lane == 0) handover.spoilt() = warp_.spoilt;
     }
   }
 
@@ -85,8 +97,8 @@ class Scanner {
     for (int t = 0; t < kChunkTiles; ++t) {
       weights[t] = tiles_.repeat_row(factors().key_weight + t * kTile);
     }
-    for_each_token([&](int t, int i, Position at) {
-      recalled[t][i] = fma(-weights[t][i], recalled[t][i], staged_value(at));
+    warp_.for_each_token([&](int t, int i, Position at) {
+      recalled[t][i] = fma(-weights[t][i], recalled[t][i], warp_.staged_value(at));
     });
     return recalled;
   }
@@ -95,13 +107,15 @@ class Scanner {
   // noted as spoilt, so that they cannot reach any other through the zeros of a triangle.
   GDN_DEVICE void solve(Tokens& updates, Tokens residuals) {
     uint32_t origins = clear_non_finite(residuals);
-    add_triangle(updates, residuals, format().ut_transform(head_record()));
+    warp_.add_triangle(
+        updates, [&](int s) { return tiles_.template as_left<kParts>(residuals[s]); },
+        warp_.format().ut_transform(warp_.head_record()));
     origins |= clear_non_finite(updates);
-    spoilt_ = 0;
+    warp_.spoilt = 0;
     if (!warp_any(origins != 0)) return;
     GDN_NO_UNROLL
     for (int t = 0; t < kChunk; ++t) {
-      spoilt_ |= warp_any((factors().lineage[t] & origins) != 0) ? 1U << t : 0;
+      warp_.spoilt |= warp_any((factors().lineage[t] & origins) != 0) ? 1U << t : 0;
     }
   }
 
@@ -109,45 +123,15 @@ class Scanner {
   // none.
   GDN_DEVICE uint32_t clear_non_finite(Tokens& x) const {
     float squares = 0;
-    for_each_token([&](int t, int i, Position) { squares = fma(x[t][i], x[t][i], squares); });
+    warp_.for_each_token([&](int t, int i, Position) { squares = fma(x[t][i], x[t][i], squares); });
     if (is_finite_in_bf16(squares)) return 0;
     uint32_t tokens = 0;
-    for_each_token([&](int t, int i, Position) {
+    warp_.for_each_token([&](int t, int i, Position) {
       const bool finite = is_finite_in_bf16(x[t][i]);
-      tokens |= finite ? 0 : 1U << token_step(t, i);
+      tokens |= finite ? 0 : 1U << warp_.token_step(t, i);
       x[t][i] = finite ? x[t][i] : 0;
     });
-    return tokens << first_token();
-  }
-
-  [[nodiscard]] GDN_DEVICE Tokens with_nan_where_spoilt(Tokens x) const {
-    if (spoilt_ == 0) return x;
-    const uint32_t tokens = spoilt_ >> first_token();
-    for_each_token([&](int t, int i, Position) {
-      x[t][i] = has_bit(tokens, token_step(t, i)) ? not_a_number() : x[t][i];
-    });
-    return x;
-  }
-
-  // A sum's token is the lane's first one plus a constant, which needs no register.
-  [[nodiscard]] GDN_DEVICE int first_token() const {
-    return Arch::sum_at(opaque(tiles_.lane), 0).column;
-  }
-  GDN_DEVICE static int token_step(int tile, int i) {
-    return tile * kTile + Arch::sum_at(0, i).column;
-  }
-
-  // sums_t += sum over s <= t of triangle[t][s] x_s
-  GDN_DEVICE void add_triangle(Tokens& sums, const Tokens& x, const uint16_t* triangle) const {
-    GDN_UNROLL
-    for (int s = 0; s < kChunkTiles; ++s) {
-      const Left left = tiles_.template as_left<kParts>(x[s]);
-      GDN_UNROLL
-      for (int t = s; t < kChunkTiles; ++t) {
-        const uint16_t* tile = triangle + triangle_offset(t, s, kParts);
-        tiles_.multiply_add(sums[t], left, tiles_.template load_right<kParts>(tile));
-      }
-    }
+    return tokens << warp_.first_token();
   }
 
   // For the state after `token`. One tile of NaN makes all of that state NaN.
@@ -161,7 +145,7 @@ class Scanner {
     }
     GDN_UNROLL
     for (int i = 0; i < Arch::kWords; ++i) {
-      weighted[0][0][i] |= has_bit(spoilt_, token) ? kNanPair : 0;
+      weighted[0][0][i] |= has_bit(warp_.spoilt, token) ? kNanPair : 0;
     }
     return weighted;
   }
@@ -189,7 +173,7 @@ class Scanner {
   }
 
   [[nodiscard]] GDN_DEVICE auto staged_keys(int offset) const {
-    const uint16_t* keys = format().matrix(stage_, kWriteKeys);
+    const uint16_t* keys = warp_.format().matrix(warp_.stage, kWriteKeys);
     return tiles_.template load_right_transposed<kKeyParts>(keys + offset);
   }
 
@@ -198,8 +182,8 @@ class Scanner {
   GDN_DEVICE void for_each_slot(int32_t m, Body body) const {
     GDN_NO_UNROLL
     while (m >= 0) {
-      const int64_t slot = job_.problem.snapshot_slot(m);
-      m = job_.schedule.next_snapshot[m];
+      const int64_t slot = args_.snapshot_slots ? args_.snapshot_slots.index(m) : m;
+      m = as_global(args_.next_snapshot)[m];
       body(slot);
     }
   }
@@ -210,58 +194,41 @@ class Scanner {
     for (; tokens != 0; tokens &= tokens - 1) {
       const int token = lowest_bit(tokens);
       const int32_t first = warp_uniform(factors().first_snapshot[token]);
-      Target* record = job_.store.snapshot_record(first, block_.head);
+      Target* record = in_global_memory(args_.store.snapshot_record(first, block_.head));
       for_each_slot(first, [&](int64_t slot) { take_snapshot(updates, record, token, slot); });
     }
   }
 
   // The usual checkpoint ends a chunk, and is the state itself.
   GDN_DEVICE void take_last_snapshots(int token) const {
-    for_each_slot(warp_uniform(factors().first_snapshot[token]), [&](int64_t slot) {
-      store_tiles(state_plane(job_.problem.snapshots, slot), state_);
-    });
+    for_each_slot(warp_uniform(factors().first_snapshot[token]),
+                  [&](int64_t slot) { store_tiles(state_plane(args_.snapshots, {slot}), state_); });
   }
 
   // A few tiles at a time, since not every GPU has the registers for a second state.
   GDN_DEVICE void take_snapshot(const Tokens& updates, Target* record, int token,
                                 int64_t slot) const {
-    constexpr int kSlab = 2;
+    constexpr int kAtOnce = 2;
     const Weighted weighted = weigh(updates, *record, token);
     const auto write_keys = [&](int offset) {
-      return format().per_channel
-                 ? tiles_.template gather_right_transposed<kKeyParts>(keys_after(record) + offset)
-                 : staged_keys(offset);
+      if (!warp_.format().per_channel) return staged_keys(offset);
+      auto keys = tiles_.template gather_right_transposed<kKeyParts>(keys_after(record) + offset);
+      keys[0][0] =
+          opaque(static_cast<int>(keys[0][0]));  // or both kinds of load become one slow kind
+      return keys;
     };
-    const Plane snapshot = state_plane(job_.problem.snapshots, slot);
+    const Plane snapshot = state_plane(args_.snapshots, {slot});
     GDN_UNROLL
-    for (int first = 0; first < kKeyTiles; first += kSlab) {
+    for (int first = 0; first < kKeyTiles; first += kAtOnce) {
       store_tiles(snapshot.from({0, first * kTile}),
-                  advanced<kSlab>(first, weighted, *record, write_keys));
+                  advanced<kAtOnce>(first, weighted, *record, write_keys));
     }
   }
 
-  GDN_DEVICE void journal(int64_t chunk, const Tokens& updates) const {
-    const Plane rows =
-        dense_plane(job_.new_journal().update(block_.head, block_.first_token(chunk)),
-                    block_.length(chunk), job_.problem.options.value_dim);
-    store_tiles(rows.transposed(), updates);
-  }
-
-  // Calls body(tile, sum, place) with the value counted in the block and the token in the chunk.
-  template <class Body>
-  GDN_DEVICE void for_each_token(Body body) const {
-    GDN_UNROLL
-    for (int t = 0; t < kChunkTiles; ++t) {
-      GDN_UNROLL
-      for (int i = 0; i < Arch::kSums; ++i) {
-        const Position at = tiles_.sum_at(i);
-        body(t, i, Position{column_ + at.row, t * kTile + at.column});
-      }
-    }
-  }
-
-  [[nodiscard]] GDN_DEVICE float& staged_value(Position at) const {
-    return *block_.value(stage_, at.column, at.row);
+  GDN_DEVICE void journal(int chunk, const Tokens& updates) const {
+    float* first = args_.journal.update(block_.head, block_.task.start + int64_t{chunk} * kChunk);
+    store_tiles(dense_plane(first, block_.length(chunk), args_.options.value_dim).transposed(),
+                updates);
   }
 
   // Where a lane's n-th sum lies in a row of tiles, from its first one.
@@ -273,12 +240,25 @@ class Scanner {
   };
 
   [[nodiscard]] GDN_DEVICE Position first_sum() const {
-    return {block_.first_value + column_ + tiles_.sum_at(0).row, tiles_.sum_at(0).column};
+    return {block_.first_value + warp_.column + tiles_.sum_at(0).row, tiles_.sum_at(0).column};
   }
 
-  [[nodiscard]] GDN_DEVICE Plane state_plane(const Tensor& buffer, int64_t slot) const {
-    const Options& options = job_.problem.options;
-    return slot_plane(buffer, slot, block_.head, options.key_dim, options.value_dim).transposed();
+  [[nodiscard]] GDN_DEVICE Plane state_plane(const Tensor& buffer, StateSlot where) const {
+    return slot_plane(where.kept ? args_.kept : buffer, where.slot, block_.head,
+                      args_.options.key_dim, args_.columns)
+        .transposed();
+  }
+
+  [[nodiscard]] GDN_DEVICE State zeros_and_identity() const {
+    const int diagonal =
+        opaque(first_sum().row - round_up(args_.options.value_dim, kTile) - first_sum().column);
+    State state;
+    GDN_UNROLL
+    for (int n = 0; n < kKeyTiles * Arch::kSums; ++n) {
+      const Position at = SumStep{}(n);
+      state[n / Arch::kSums][n % Arch::kSums] = at.column - at.row == diagonal ? 1 : 0;
+    }
+    return state;
   }
 
   // Both take a plane with values along its rows.
@@ -292,23 +272,12 @@ class Scanner {
     store_runs(plane, first_sum(), SumStep{}, same_bits<Runs<kCount * Arch::kSums, 1>>(row));
   }
 
-  // With constants where possible, so that offsets in the stage become immediates.
-  [[nodiscard]] GDN_DEVICE ChunkFormat format() const {
-    return {kKeyTiles, kKeyParts, kParts, kKeyParts == kParts && job_.store.format.per_channel};
-  }
-  [[nodiscard]] GDN_DEVICE std::byte* head_record() const {
-    return stage_ + block_.layout.head_record;
-  }
-  [[nodiscard]] GDN_DEVICE const Factors& factors() const {
-    return *reinterpret_cast<const Factors*>(head_record());
-  }
+  [[nodiscard]] GDN_DEVICE const Factors& factors() const { return warp_.factors(); }
 
+  Warp warp_;
   const ScanBlock& block_;
-  const Job& job_;
+  const ScanArguments& args_;
   Tiles<Arch> tiles_;
-  int column_;  // of the warp's values among the block's
-  std::byte* stage_ = nullptr;
-  uint32_t spoilt_ = 0;  // a bit for each token of the chunk whose results are not finite
   State state_;
 };
 

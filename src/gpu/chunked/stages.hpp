@@ -1,14 +1,52 @@
-// What the two kinds of warp in a block of the scan agree on: their task, and a ring of stages in
-// shared memory. A stage holds one chunk: its key record, its head record, and its values, which
-// the scan replaces by outputs.
+// What the warps in a block of the scan agree on: their task, and a ring of stages in shared
+// memory. A stage holds one chunk: its key record, its head record, and its values, which the scan
+// replaces by outputs.
+//
+// They move in turns, with a barrier between. In turn c the scanning warps take chunk c, any output
+// warps chunk c - 1, and the movers empty the stage before that and refill it.
 #pragma once
 
-#include "gpu/job.hpp"
+#include "core/journal.hpp"
+#include "gpu/chunked/tasks.hpp"
+#include "gpu/heads.hpp"
 #include "gpu/runs.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
 
-constexpr int kMaxStages = 3;
+constexpr int kMostChunksAhead = 2;
+
+// No result depends on it: each warp computes its columns in the same way.
+struct ScanShape {
+  int scanning_warps;
+  int ahead;  // chunks that are fetched before their turn
+  int lag;    // 1 with output warps, else 0
+
+  [[nodiscard]] GDN_HOST_DEVICE int stages() const { return ahead + 1 + lag; }
+  [[nodiscard]] GDN_HOST_DEVICE int columns() const { return scanning_warps * kTile; }
+};
+
+struct ScanArguments {
+  Options options;
+  ChunkStore store;
+  ScanShape shape;
+  const ScanTask* tasks;
+  const int32_t* task_count;
+  int64_t blocks;  // in the grid, which loop over the tasks
+  int columns;     // of the state. More than V: this makes summaries, from [0 | I].
+
+  // In the workspace these have kChunk rows a record, and else one a token.
+  Tensor v, o;
+  bool v_in_workspace, o_in_workspace;
+  Tensor state_in, state_out, kept;
+
+  Tensor snapshots, snapshot_slots;
+  const int32_t* next_snapshot;
+  Journal journal;  // if this is a verify
+
+  [[nodiscard]] GDN_HOST_DEVICE int blocks_per_head() const {
+    return pieces(columns, shape.columns());
+  }
+};
 
 struct StageLayout {
   int head_record, values, value_stride, bytes;
@@ -20,45 +58,46 @@ struct StageLayout {
         bytes(values + kChunk * value_stride * int{sizeof(float)}) {}
 };
 
+// What a scanning warp leaves for its output warp: the state before the chunk and the chunk's
+// updates, as operands, and a word that says which tokens are spoilt. Each warp has two, used in
+// turn.
+GDN_HOST_DEVICE constexpr int handover_bytes(int key_tiles, int parts) {
+  return (key_tiles + kChunkTiles) * parts * kTileBytes + 16;
+}
+
 struct ScanBlock {
-  const Job& job;
-  int scanning_warps;
+  const ScanArguments& args;
   StageLayout layout;
   std::byte* shared;
+  const ScanTask& task;
+  int64_t tokens;
   int head;
   int first_value;
-  ScanTask task = {};
 
-  GDN_DEVICE ScanBlock(const Job& own_job, const Block& block)
-      : job(own_job),
-        scanning_warps(job.scanning_warps),
-        layout(job.store.format, scanning_warps * kTile),
-        shared(block.shared) {
-    const Options& options = job.problem.options;
-    const int per_head = pieces(options.value_dim, scanning_warps * kTile);
-    const int64_t scan = block.index / (options.value_heads * per_head);
-    const auto rest = static_cast<int>(block.index - scan * options.value_heads * per_head);
-    head = rest / per_head;
-    first_value = rest % per_head * scanning_warps * kTile;
-    // The host knows only an upper bound on the number of sequences to scan.
-    if (scan < job.schedule.totals->scans) task = job.schedule.scans[scan];
-  }
+  // `place` is the block's among those of the task.
+  GDN_DEVICE ScanBlock(const ScanArguments& arguments, const ScanTask& own_task, int place,
+                       const Block& block)
+      : args(arguments),
+        layout(args.store.format, args.shape.columns()),
+        shared(block.shared),
+        task(own_task),
+        tokens(task.length),
+        head(place / args.blocks_per_head()),
+        first_value(place % args.blocks_per_head() * args.shape.columns()) {}
 
-  [[nodiscard]] GDN_DEVICE int64_t chunks() const {
-    return pieces<int64_t>(task.sequence.length, kChunk);
+  // A pass has far fewer than 2^31.
+  [[nodiscard]] GDN_DEVICE int chunks() const {
+    return static_cast<int>(pieces<int64_t>(tokens, kChunk));
   }
-  [[nodiscard]] GDN_DEVICE int64_t first_token(int64_t chunk) const {
-    return task.sequence.start + chunk * kChunk;
-  }
-  [[nodiscard]] GDN_DEVICE int length(int64_t chunk) const {
-    return static_cast<int>(lesser<int64_t>(kChunk, task.sequence.length - chunk * kChunk));
+  [[nodiscard]] GDN_DEVICE int length(int chunk) const {
+    return static_cast<int>(lesser<int64_t>(kChunk, tokens - int64_t{chunk} * kChunk));
   }
 
   [[nodiscard]] GDN_DEVICE std::byte* stage(int index) const {
     return shared + index * layout.bytes;
   }
   [[nodiscard]] GDN_DEVICE int next_stage(int index) const {
-    return index + 1 < job.scan_stages ? index + 1 : 0;
+    return index + 1 < args.shape.stages() ? index + 1 : 0;
   }
 
   // `column` is counted from first_value.

@@ -8,6 +8,7 @@
 //   left_from(pairs, lane) the left operand that equals sums rounded to pairs of bf16
 //   multiply_add(left, right, sums)
 //   kLoadsTiles            whether it has its own load_right and load_right_transposed
+//   kOutputWarps           whether its shared memory can hold what the scan hands to such warps
 #pragma once
 
 #include "gpu/chunked/records.hpp"

@@ -9,26 +9,31 @@
 namespace gdn::gpu::emulator {
 namespace {
 
+template <class Kernel, class Arch>
+void entry(const void* arguments, const Block& block) {
+  run_kernel<Kernel, Arch>(*static_cast<const typename Kernel::Arguments*>(arguments), block);
+}
+
 // Few multiprocessors and a low limit on a grid let small tests reach every shape of launch.
 template <class Arch, int kSharedKib>
 struct Runtime {
   static constexpr gdn_device kDevice = GDN_DEVICE_EMULATOR;
 
   static const char* current_device(DeviceTraits& traits) {
-    traits = {Arch::kLanes, 8, kSharedKib << 10, 1000, true};
+    traits = {Arch::kLanes, 8, kSharedKib << 10, 1000, true, Arch::kOutputWarps};
     return nullptr;
   }
 
   template <class Kernel>
-  static const char* launch(const DeviceTraits& device, const Job& job, const Grid& grid,
-                            int64_t first, void* /*stream*/) {
+  static const char* launch(const DeviceTraits& device, const typename Kernel::Arguments& arguments,
+                            const Grid& grid, int64_t first, void* /*stream*/) {
     using ArchIfUsed = std::conditional_t<PlainKernel<Kernel>, void, Arch>;
     return run_grid(device, grid, Kernel::kMaxThreads,
-                    {run_kernel<Kernel, ArchIfUsed>, &job, first});
+                    {entry<Kernel, ArchIfUsed>, &arguments, first});
   }
 };
 
-using OnNvidia = GpuBackend<Runtime<Nvidia, 99>>;
+using OnNvidia = GpuBackend<Runtime<Nvidia, 227>>;
 using OnCdna = GpuBackend<Runtime<Cdna, 64>>;
 using OnRdna3 = GpuBackend<Runtime<Rdna3, 64>>;
 using OnRdna4 = GpuBackend<Runtime<Rdna4, 64>>;

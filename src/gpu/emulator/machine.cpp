@@ -100,7 +100,7 @@ class Machine {
     const auto serve = [this, &thread](context::fiber&& scheduler) -> context::fiber {
       thread.scheduler = std::move(scheduler);
       while (true) {
-        kernel_->function(*kernel_->job, thread.block);
+        kernel_->function(kernel_->arguments, thread.block);
         if (!thread.copies.empty()) fault("emulator: a thread ended with copies under way");
         thread.pause(State::kFinished);
       }

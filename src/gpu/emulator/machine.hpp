@@ -8,13 +8,13 @@
 #include <functional>
 #include <span>
 
-#include "gpu/job.hpp"
+#include "gpu/basics.hpp"
 
 namespace gdn::gpu::emulator {
 
 struct KernelCall {
-  void (*function)(const Job&, const Block&);
-  const Job* job;
+  void (*function)(const void* arguments, const Block&);
+  const void* arguments;
   int64_t first_block;
 };
 

@@ -1,93 +1,85 @@
-// Writes the convolution's histories. A block takes one head of one slot, and a thread a channel.
-// They may be updated in place, so these kernels run after everything else that reads them.
+// Writes the convolution's histories. A block takes one head of a sequence, and a thread a channel.
+// They may be updated in place, so this comes after everything else that reads them.
 #pragma once
 
 #include "gpu/layer/window.hpp"
+#include "gpu/schedule.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
 
-// If kSnapshots, the history after each snapshot's token. Else the one that each sequence ends
-// with, and then the snapshot that overwrites the history which all of these start from.
-template <bool kSnapshots>
-struct HistoryKernel {
-  static constexpr int kMaxThreads = 128;
-  static constexpr int kMinBlocks = 4;
-  static constexpr int kTasks = kSnapshots ? 1 : 2;
-  using Rows = Array<Array<Plane, GDN_MAX_CONV_WIDTH>, kTasks>;
+struct Histories {
+  struct Buffers {
+    Tensor tokens, in, out, snapshots;
+  };
 
-  static Grid grid(const Job& job) {
-    const Problem& problem = job.problem;
-    bool wanted = false;
-    for (const Conv& conv : problem.conv) {
-      wanted = wanted || (kSnapshots ? static_cast<bool>(conv.snapshots)
-                                     : conv.history_out || conv.snapshots.is(conv.history_in));
+  Buffers buffers[kQkvCount];
+  Parents parents;
+  SnapshotList snapshots;
+  const int32_t* next_snapshot;
+  std::byte* journal;  // that of a commit, whose tokens are there
+  Tensor last_accepted;
+
+  Histories(const Problem& problem, const SnapshotLinks& links)
+      : parents(static_cast<const Parents&>(problem)),
+        snapshots(static_cast<const SnapshotList&>(problem)),
+        next_snapshot(links.next_of_sequence),
+        journal(problem.operation.reads_journal ? problem.journal : nullptr),
+        last_accepted(problem.last_accepted) {
+    for (const Qkv qkv : {kQuery, kKey, kValue}) {
+      const Conv& conv = problem.conv[qkv];
+      buffers[qkv] = {problem.input(qkv), conv.history_in, conv.history_out, conv.snapshots};
     }
-    const int64_t slots = kSnapshots ? problem.snapshot_count : problem.sequences;
-    return {wanted ? slots * QkvHead::count(problem.options) : 0, kMaxThreads, sizeof(Rows)};
   }
 
-  GDN_DEVICE static void run(const Job& job, const Block& block) {
-    const Problem& problem = job.problem;
-    const int heads = QkvHead::count(problem.options);
-    const QkvHead where = QkvHead::at(problem.options, block.index % heads);
-    const int64_t index = block.index / heads;
-    const Entry entry = kSnapshots ? owner_of(job, index) : job.entry(index);
-    if (entry.faults != 0) return;
+  [[nodiscard]] bool are_wanted() const {
+    bool wanted = false;
+    for (const Buffers& of : buffers) wanted = wanted || of.out || of.snapshots;
+    return wanted;
+  }
 
-    const Conv& conv = problem.conv[where.qkv];
-    const Sequence& sequence = entry.sequence;
-    Array<Task, kTasks> tasks;
-    if constexpr (kSnapshots) {
-      tasks[0] = snapshot_task(problem, conv, sequence, index, false);
-    } else {
-      const bool commits = problem.operation.reads_journal;
-      tasks[0] = {commits ? problem.last_accepted.index(index) : sequence.length - 1,
-                  sequence.write_slot};
-      tasks[1] = snapshot_task(problem, conv, sequence, entry.own_snapshot, true);
-    }
-
-    const int taps = problem.options.conv_width - 1;
-    auto& rows = block.shared_as<Rows>();
-    GDN_UNROLL
-    for (int i = 0; i < kTasks; ++i) {
-      if (block.thread >= taps || tasks[i].slot < 0) continue;
-      rows[i][block.thread] =
-          window_row(problem, sequence, where, tasks[i].token, taps - 1 - block.thread);
-    }
-    barrier();
-
-    // In place, a tap comes from itself or from a newer one, so the oldest is written first.
-    const int channels = problem.options.dim(where.qkv);
-    GDN_UNROLL
-    for (int i = 0; i < kTasks; ++i) {
-      const Tensor& to = kSnapshots || i > 0 ? conv.snapshots : conv.history_out;
-      const Plane history = slot_plane(to, tasks[i].slot, where.head, channels, taps);
-      for (int channel = block.thread; channel < history.rows; channel += block.threads) {
-        for (int tap = 0; tap < taps; ++tap)
-          history.set(channel, tap, rows[i][tap].get(0, channel));
+  GDN_DEVICE void write(const Entry& entry, QkvHead where, const Options& options, Heads heads,
+                        const Block& block) const {
+    const Buffers& own = buffers[where.qkv];
+    const Sequence sequence = entry.sequence;
+    const bool commits = journal != nullptr;
+    if (commits && sequence.write_slot < 0) return;
+    const int channels = heads.dim(where.qkv);
+    GDN_NO_UNROLL
+    for (int channel = block.thread; channel < channels; channel += block.threads) {
+      Window window = {token_strand(own.tokens, sequence, where.head, channel),
+                       tap_strand(own.in, sequence.read_slot, where.head, channel),
+                       options.conv_width};
+      Lineage lineage(parents, sequence.index, sequence.start);
+      if (commits) {
+        const Journal verified = Journal::open(journal, options);
+        window.tokens =
+            raw_rows(verified, where, sequence.start, 1, channels).transposed().strand(channel);
+        lineage = {verified, sequence.start};
       }
+      for_each_history(entry, own, [&](const Tensor& to, int64_t slot, int64_t newest) {
+        window.store_history(tap_strand(to, slot, where.head, channel), lineage, newest);
+      });
     }
   }
 
  private:
-  struct Task {
-    int64_t token;  // the newest of the history, counted from the sequence's start
-    int64_t slot;   // -1: there is nothing to do
-  };
-
-  GDN_DEVICE static Entry owner_of(const Job& job, int64_t snapshot) {
-    const int64_t token = job.problem.snapshot_at.index(snapshot);
-    if (token < 0 || token >= job.problem.tokens) return {{}, GDN_FAULT_SNAPSHOT_AT};
-    return job.entry_at(token);
-  }
-
-  GDN_DEVICE static Task snapshot_task(const Problem& problem, const Conv& conv,
-                                       const Sequence& sequence, int64_t snapshot,
-                                       bool over_history) {
-    if (snapshot < 0) return {0, -1};
-    const int64_t slot = problem.snapshot_slot(snapshot);
-    return {problem.snapshot_at.index(snapshot) - sequence.start,
-            conv.overwrites_history(slot, sequence.read_slot) == over_history ? slot : -1};
+  // A thread reads and writes only its own channels, so all that counts is that the one which
+  // overwrites the incoming history comes last.
+  template <class Store>
+  GDN_DEVICE void for_each_history(const Entry& entry, const Buffers& own, Store store) const {
+    const Sequence& sequence = entry.sequence;
+    const auto store_snapshot = [&](int32_t m) {
+      store(own.snapshots, snapshots.snapshot_slot(m),
+            snapshots.snapshot_at.index(m) - sequence.start);
+    };
+    const int32_t overwriting = own.snapshots.is(own.in) ? entry.own_snapshot : -1;
+    GDN_NO_UNROLL
+    for (int32_t m = entry.first_snapshot; m >= 0; m = as_global(next_snapshot)[m]) {
+      if (m != overwriting) store_snapshot(m);
+    }
+    store(own.out, sequence.write_slot,
+          journal != nullptr ? last_accepted.index(sequence.index) : sequence.length - 1);
+    if (overwriting >= 0) store_snapshot(overwriting);
   }
 };
 

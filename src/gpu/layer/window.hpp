@@ -1,62 +1,96 @@
 // Finds the raw inputs that a token's convolution window holds: its ancestors, then the history.
+// Positions count from the sequence's start, so -1 is the newest of the history.
 #pragma once
 
+#include "core/journal.hpp"
 #include "gpu/inputs.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
 
-// One head of q, k or v. Blocks number them through all three.
-struct QkvHead {
-  Qkv qkv;
-  int head;
+// The parents of one sequence's tokens.
+class Lineage {
+ public:
+  Lineage() = default;  // a chain
 
-  GDN_HOST_DEVICE static int count(const Options& options) {
-    return 2 * options.key_heads + options.value_heads;
+  GDN_DEVICE Lineage(const Parents& parents, int64_t sequence, int64_t start) {
+    const Tensor& ids = parents.parent_ids;
+    if (!ids) return;
+    first_ = ids.data +
+             (sequence * ids.sequence_gap + start * ids.row_stride) * element_bytes(ids.dtype);
+    step_ = ids.row_stride * element_bytes(ids.dtype);
   }
 
-  GDN_DEVICE static QkvHead at(const Options& options, int index) {
-    const int qkv = lesser<int>(index / options.key_heads, kValue);
-    return {static_cast<Qkv>(qkv), index - qkv * options.key_heads};
+  GDN_DEVICE Lineage(const Journal& journal, int64_t start)
+      : first_(reinterpret_cast<std::byte*>(&journal.parent(start))), step_(sizeof(int32_t)) {}
+
+  [[nodiscard]] GDN_DEVICE int64_t ancestor(int64_t position, int back) const {
+    GDN_NO_UNROLL
+    for (; first_ != nullptr && back > 0 && position >= 0; --back) {
+      // A checked parent is small, so the low word of a 64-bit one says all.
+      position = *in_global_memory(reinterpret_cast<const int32_t*>(first_ + position * step_));
+    }
+    return position - back;
+  }
+
+ private:
+  const std::byte* first_ = nullptr;
+  int64_t step_ = 0;
+};
+
+// Raw inputs in the journal. Each call names one of the three, so that the journal's table of
+// offsets can stay in registers.
+GDN_DEVICE Plane raw_rows(const Journal& journal, QkvHead where, int64_t first, int count,
+                          int channels) {
+  if (!journal) return {};
+  float* row = journal.raw(kValue, where.head, first);
+  if (where.qkv == kQuery) row = journal.raw(kQuery, where.head, first);
+  if (where.qkv == kKey) row = journal.raw(kKey, where.head, first);
+  return dense_plane(row, count, channels);
+}
+
+// One channel of one sequence.
+struct Window {
+  Strand tokens, history;
+  int width;
+
+  [[nodiscard]] GDN_DEVICE Fetched fetch(int64_t position, bool wanted) const {
+    return position < 0 ? history.fetch(width - 1 + position, wanted)
+                        : tokens.fetch(position, wanted);
+  }
+
+  // Stores the history that ends with the token at `newest`. In place, a tap comes from itself or
+  // from a newer one, so the oldest are written first.
+  GDN_DEVICE void store_history(const Strand& to, const Lineage& lineage, int64_t newest) const {
+    constexpr int kAtOnce = 3;
+    if (to.data == nullptr) return;
+    GDN_NO_UNROLL
+    for (int first = 0; first < width - 1; first += kAtOnce) {
+      Array<Fetched, kAtOnce> taps;
+      GDN_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) {
+        const int back = width - 2 - first - i;
+        taps[i] = fetch(lineage.ancestor(newest, greater(back, 0)), back >= 0);
+      }
+      GDN_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) {
+        if (first + i < width - 1) to.set(first + i, taps[i].value());
+      }
+    }
   }
 };
 
-// A token's raw input in the journal. Each call names one of the three, so that the journal's table
-// of offsets can stay in registers.
-GDN_DEVICE Plane raw_row(const Journal& journal, const Options& options, QkvHead where,
-                         int64_t token) {
-  float* row = journal.raw(kValue, where.head, token);
-  if (where.qkv == kQuery) row = journal.raw(kQuery, where.head, token);
-  if (where.qkv == kKey) row = journal.raw(kKey, where.head, token);
-  return dense_plane(row, 1, options.dim(where.qkv));
+// One channel of a head, token by token from the sequence's start.
+GDN_DEVICE Strand token_strand(const Tensor& tensor, const Sequence& sequence, int head,
+                               int channel) {
+  if (sequence.length == 0) return {};
+  return token_plane(tensor, sequence.index, sequence.start, 1, head, channel + 1)
+      .transposed()
+      .strand(channel);
 }
 
-// The channels, as one row, of the input `back` tokens before `token` of the sequence. Token -1 is
-// the newest of the history. In a commit the sequence's tokens are those of the journal.
-GDN_DEVICE Plane window_row(const Problem& problem, const Sequence& sequence, QkvHead where,
-                            int64_t token, int back) {
-  const Options& options = problem.options;
-  const int channels = options.dim(where.qkv);
-  if (problem.operation.reads_journal) {
-    const Journal journal = Journal::open(problem.journal, options);
-    for (; back > 0 && token >= 0; --back) token = journal.parent(sequence.start + token);
-    if (token >= 0) {
-      return raw_row(journal, options, where, sequence.start + token);
-    }
-  } else {
-    for (; back > 0 && token >= 0; --back) token = problem.parent(sequence, token);
-    if (token >= 0) {
-      return token_plane(problem.input(where.qkv), sequence.index, sequence.start + token, 1,
-                         where.head, channels);
-    }
-  }
-  const int taps = options.conv_width - 1;
-  Plane row =
-      slot_plane(problem.conv[where.qkv].history_in, sequence.read_slot, where.head, channels, taps)
-          .transposed();
-  if (row.rows == 0) return row;
-  row.data = row.at(taps - 1 - back, 0);
-  row.rows = 1;
-  return row;
+// The same, tap by tap, of a history or of weights.
+GDN_DEVICE Strand tap_strand(const Tensor& tensor, int64_t slot, int head, int channel) {
+  return slot_plane(tensor, slot, head, channel + 1, 1).strand(channel);
 }
 
 }  // namespace gdn::gpu::GDN_PLATFORM

@@ -28,18 +28,23 @@ GDN_DEVICE void atomic_or(int32_t* target, int32_t bits) { atomicOr(target, bits
 GDN_DEVICE int32_t atomic_exchange(int32_t* target, int32_t value) {
   return atomicExch(target, value);
 }
-GDN_DEVICE int64_t atomic_add(int64_t* target, int64_t value) {
-  return atomicAdd(reinterpret_cast<unsigned long long*>(target), value);
-}
-GDN_DEVICE int64_t atomic_compare_exchange(int64_t* target, int64_t expected, int64_t value) {
-  return atomicCAS(reinterpret_cast<unsigned long long*>(target), expected, value);
-}
+GDN_DEVICE int32_t atomic_add(int32_t* target, int32_t value) { return atomicAdd(target, value); }
 
 GDN_DEVICE int lowest_bit(uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
 GDN_DEVICE float fma(float a, float b, float c) { return fmaf(a, b, c); }
 GDN_DEVICE float exp(float x) { return expf(x); }
 GDN_DEVICE float log(float x) { return logf(x); }
 GDN_DEVICE float inverse_sqrt(float x) { return rsqrtf(x); }
+
+GDN_DEVICE float rough_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+GDN_DEVICE float rough_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 
 GDN_DEVICE float from_f16(uint16_t bits) {
   float x;
@@ -78,6 +83,20 @@ template <class T>
 GDN_DEVICE T* in_global_memory(T* address) {
   const auto global = static_cast<int64_t>(__cvta_generic_to_global(address));
   return static_cast<T*>(__cvta_global_to_generic(opaque(global)));
+}
+
+static __device__ uint32_t zero_word = 0;
+
+// In PTX, since nvcc would branch around each load. Unless the two share one predicate, the second
+// waits for the first to arrive.
+GDN_DEVICE uint32_t load_number(uintptr_t address, bool wide, bool wanted) {
+  uint32_t word;
+  asm volatile(
+      "{.reg .pred p; setp.ne.s32 p, %2, 0; @p ld.global.b32 %0, [%1]; @!p ld.global.u16 %0, [%1];}"
+      : "=r"(word)
+      : "l"(wanted ? address : __cvta_generic_to_global(&zero_word)), "r"(int{wide})
+      : "memory");
+  return word;
 }
 
 template <int kBytes>

@@ -37,16 +37,13 @@ Array<T, N> shuffle_xor(Array<T, N> values, int mask) {
   return partners;
 }
 
-// Those that return the old value are atomic among the threads of one block.
+// The exchange is atomic among the threads of one block, and the others in the whole grid.
 inline void atomic_or(int32_t* target, int32_t bits) { *target |= bits; }
 inline int32_t atomic_exchange(int32_t* target, int32_t value) {
   return std::exchange(*target, value);
 }
-inline int64_t atomic_add(int64_t* target, int64_t value) {
+inline int32_t atomic_add(int32_t* target, int32_t value) {
   return std::exchange(*target, *target + value);
-}
-inline int64_t atomic_compare_exchange(int64_t* target, int64_t expected, int64_t value) {
-  return std::exchange(*target, *target == expected ? value : *target);
 }
 
 // ---- Numbers ----
@@ -56,6 +53,10 @@ inline float fma(float a, float b, float c) { return std::fma(a, b, c); }
 inline float exp(float x) { return std::exp(x); }
 inline float log(float x) { return std::log(x); }
 inline float inverse_sqrt(float x) { return 1 / std::sqrt(x); }
+
+// One instruction each, which may be two units in the last place off and flushes denormals.
+inline float rough_exp2(float x) { return std::exp2(x); }
+inline float rough_reciprocal(float x) { return 1 / x; }
 
 float from_f16(uint16_t bits);
 uint16_t to_f16(float x);
@@ -82,6 +83,17 @@ void fault(const char* message);
 
 inline void check_alignment(const void* address, size_t bytes) {
   if (reinterpret_cast<uintptr_t>(address) % bytes != 0) fault("emulator: misaligned address");
+}
+
+// An unsigned number of 4 or else 2 bytes from global memory; 0 unless it is wanted.
+inline uint32_t load_number(uintptr_t address, bool wide, bool wanted) {
+  uint32_t word = 0;
+  if (!wanted) return word;
+  const int bytes = wide ? 4 : 2;
+  const auto* from = reinterpret_cast<const void*>(address);  // NOLINT(performance-no-int-to-ptr)
+  check_alignment(from, bytes);
+  std::memcpy(&word, from, bytes);
+  return word;
 }
 
 // One access of 4, 8 or 16 bytes, aligned to its size.

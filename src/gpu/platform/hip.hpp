@@ -42,13 +42,8 @@ GDN_DEVICE void atomic_or(int32_t* target, int32_t bits) {
 GDN_DEVICE int32_t atomic_exchange(int32_t* target, int32_t value) {
   return __hip_atomic_exchange(target, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
 }
-GDN_DEVICE int64_t atomic_add(int64_t* target, int64_t value) {
-  return __hip_atomic_fetch_add(target, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
-}
-GDN_DEVICE int64_t atomic_compare_exchange(int64_t* target, int64_t expected, int64_t value) {
-  __hip_atomic_compare_exchange_strong(target, &expected, value, __ATOMIC_RELAXED, __ATOMIC_RELAXED,
-                                       __HIP_MEMORY_SCOPE_WORKGROUP);
-  return expected;
+GDN_DEVICE int32_t atomic_add(int32_t* target, int32_t value) {
+  return __hip_atomic_fetch_add(target, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 
 GDN_DEVICE int lowest_bit(uint32_t bits) { return __builtin_ctz(bits); }
@@ -56,6 +51,9 @@ GDN_DEVICE float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c)
 GDN_DEVICE float exp(float x) { return __builtin_expf(x); }
 GDN_DEVICE float log(float x) { return __builtin_logf(x); }
 GDN_DEVICE float inverse_sqrt(float x) { return 1.0F / __builtin_sqrtf(x); }
+
+GDN_DEVICE float rough_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+GDN_DEVICE float rough_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 
 GDN_DEVICE float from_f16(uint16_t bits) { return same_bits<_Float16>(bits); }
 GDN_DEVICE uint16_t to_f16(float x) { return same_bits<uint16_t>(static_cast<_Float16>(x)); }
@@ -71,8 +69,13 @@ GDN_DEVICE T opaque(T x) {
 
 template <class T>
 GDN_DEVICE T* in_global_memory(T* address) {
-  using Global = __attribute__((address_space(1))) T*;
-  return (T*)reinterpret_cast<Global>(reinterpret_cast<uintptr_t>(address));
+  return as_global(address);
+}
+
+GDN_DEVICE uint32_t load_number(uintptr_t address, bool wide, bool wanted) {
+  if (!wanted) return 0;
+  return wide ? *in_global_memory(reinterpret_cast<const uint32_t*>(address))
+              : *in_global_memory(reinterpret_cast<const uint16_t*>(address));
 }
 
 template <class T, int N>

@@ -19,28 +19,30 @@ using KeySlice = Runs<kKeyQuads, kQuad>;  // a thread's 16 channels of a query, 
 struct PatchShape {
   static constexpr int kMaxThreads = 128;
 
+  Heads heads;
   int key_lanes = 1;
-  int threads;
+  int threads;  // that hold a patch
   int block_values;
   int blocks_per_head;
 
-  GDN_HOST_DEVICE explicit PatchShape(const Options& options) {
-    while (key_lanes * kPatchKeys < options.key_dim) key_lanes *= 2;
-    threads = lesser(+kMaxThreads, round_up(key_lanes * pieces(options.value_dim, +kQuad), 64));
+  GDN_HOST_DEVICE explicit PatchShape(Heads of, int most_threads = kMaxThreads) : heads(of) {
+    while (key_lanes * kPatchKeys < heads.key_dim) key_lanes *= 2;
+    threads = lesser(most_threads, round_up(key_lanes * pieces(heads.value_dim, +kQuad), 64));
     block_values = threads / key_lanes * kQuad;
-    blocks_per_head = pieces(options.value_dim, block_values);
+    blocks_per_head = pieces(heads.value_dim, block_values);
   }
 
   [[nodiscard]] GDN_HOST_DEVICE int padded_keys() const { return key_lanes * kPatchKeys; }
 
-  [[nodiscard]] int64_t blocks(const Problem& problem) const {
-    return problem.sequences * problem.options.value_heads * blocks_per_head;
+  [[nodiscard]] int64_t blocks(int64_t sequences, const Options& options) const {
+    return sequences * options.value_heads * blocks_per_head;
   }
 };
 
 // Which patch is this thread's.
 struct PatchPlace {
   PatchShape shape;
+  bool transposed;  // the state lies as [V][K]
   int64_t sequence;
   int head;
   int first_block_value;
@@ -48,21 +50,26 @@ struct PatchPlace {
   int key_lane;
   int group;  // among the block's
 
-  GDN_DEVICE PatchPlace(const Options& options, const Block& block) : shape(options) {
-    const int per_sequence = options.value_heads * shape.blocks_per_head;
-    sequence = block.index / per_sequence;
-    const int rest = static_cast<int>(block.index - sequence * per_sequence);
-    head = rest / shape.blocks_per_head;
-    first_block_value = rest % shape.blocks_per_head * shape.block_values;
+  GDN_DEVICE PatchPlace(const PatchShape& of, int value_heads, gdn_state_layout layout,
+                        const Block& block)
+      : shape(of), transposed(layout == GDN_STATE_LAYOUT_VK) {
+    const auto [whole, rest] = divide(block.index, value_heads * shape.blocks_per_head);
+    sequence = whole;
+    head = small_quotient(rest, shape.blocks_per_head);
+    first_block_value = (rest - head * shape.blocks_per_head) * shape.block_values;
 
     // Neighbouring lanes lie along the axis that is contiguous in memory.
     const int subwarp_groups = kSubwarp / shape.key_lanes;
     const int lane = block.thread % kSubwarp;
-    const bool keys_contiguous = options.state_layout == GDN_STATE_LAYOUT_VK;
-    lanes = {shape.key_lanes, keys_contiguous ? 1 : subwarp_groups};
-    key_lane = keys_contiguous ? lane % shape.key_lanes : lane / subwarp_groups;
+    lanes = {shape.key_lanes, transposed ? 1 : subwarp_groups};
+    key_lane = transposed ? lane % shape.key_lanes : lane / subwarp_groups;
     group = block.thread / kSubwarp * subwarp_groups +
-            (keys_contiguous ? lane / shape.key_lanes : lane % subwarp_groups);
+            (transposed ? lane / shape.key_lanes : lane % subwarp_groups);
+  }
+
+  // Whether its block is the sequence's first.
+  [[nodiscard]] GDN_DEVICE bool leads_sequence() const {
+    return head == 0 && first_block_value == 0;
   }
 
   [[nodiscard]] GDN_DEVICE int key_step() const { return shape.key_lanes * kQuad; }
@@ -70,6 +77,26 @@ struct PatchPlace {
     return quad * key_step() + key_lane * kQuad;
   }
   [[nodiscard]] GDN_DEVICE int first_value() const { return first_block_value + group * kQuad; }
+
+  // The thread's part of a row of keys in shared memory.
+
+  [[nodiscard]] GDN_DEVICE KeySlice staged_keys(const float* row) const {
+    KeySlice keys;
+    GDN_UNROLL
+    for (int quad = 0; quad < kKeyQuads; ++quad)
+      keys[quad] = load_floats<kQuad>(row + first_key(quad));
+    return keys;
+  }
+  GDN_DEVICE void stage_keys(float* row, const KeySlice& keys) const {
+    GDN_UNROLL
+    for (int quad = 0; quad < kKeyQuads; ++quad) store_floats(row + first_key(quad), keys[quad]);
+  }
+
+  // A group of lanes takes a row, so the l2norm adds in an order that depends on K alone.
+  [[nodiscard]] GDN_DEVICE KeySlice normalized(const KeySlice& x, Qkv qkv,
+                                               const Options& options) const {
+    return scaled(x, row_factor(options, qkv, x, lanes));
+  }
 
   // The thread's part of a plane that has one row.
 
@@ -95,19 +122,29 @@ GDN_DEVICE KeySlice repeated(float x) {
 // The arithmetic on a patch is written here alone, so a commit gives the bits that a decode does.
 class Patch {
  public:
-  GDN_DEVICE void load(const Options& options, const PatchPlace& place, const Tensor& buffer,
-                       int64_t slot) {
-    const Stored stored(options, place, buffer, slot);
+  GDN_DEVICE void load(const PatchPlace& place, const Tensor& buffer, int64_t slot) {
+    const Stored stored(place, buffer, slot);
     rows_ = load_runs<kPatchKeys, kQuad>(stored.plane, stored.origin, stored);
     if (stored.transposed) transpose_blocks();
   }
 
-  GDN_DEVICE void store(const Options& options, const PatchPlace& place, const Tensor& buffer,
-                        int64_t slot) {
-    const Stored stored(options, place, buffer, slot);
+  GDN_DEVICE void store(const PatchPlace& place, const Tensor& buffer, int64_t slot) {
+    const Stored stored(place, buffer, slot);
+    if (stored.plane.rows == 0) return;
     if (stored.transposed) transpose_blocks();
     store_runs(stored.plane, stored.origin, stored, rows_);
     if (stored.transposed) transpose_blocks();
+  }
+
+  // S <- diag(decay) S;  u = beta (v - S^T k);  S <- S + k u^T. Returns u.
+  GDN_DEVICE Quad step(const KeySlice& factors, const KeySlice& key, Quad values, float beta,
+                       LaneGroup lanes) {
+    decay(factors);
+    const Quad recalled = read(key, lanes);
+    GDN_UNROLL
+    for (int v = 0; v < kQuad; ++v) values[v] = beta * (values[v] - recalled[v]);
+    write(key, values);
+    return values;
   }
 
   // S <- diag(decay) S
@@ -136,15 +173,17 @@ class Patch {
     Position origin;
     int key_step;
 
-    GDN_DEVICE Stored(const Options& options, const PatchPlace& place, const Tensor& buffer,
-                      int64_t slot)
-        : transposed(options.state_layout == GDN_STATE_LAYOUT_VK),
-          plane(slot_plane(buffer, slot, place.head, options.key_dim, options.value_dim)),
+    GDN_DEVICE Stored(const PatchPlace& place, const Tensor& buffer, int64_t slot)
+        : transposed(place.transposed),
+          plane(slot_plane(buffer, slot, place.head, place.shape.heads.key_dim,
+                           place.shape.heads.value_dim)),
           origin{place.first_key(0), place.first_value()},
-          key_step(opaque(place.key_step())) {
-      if (!transposed) return;
-      plane = plane.transposed();
-      origin = {origin.column, origin.row};
+          key_step(place.shape.heads.fixed ? place.key_step() : opaque(place.key_step())) {
+      if (transposed) {
+        plane = plane.transposed();
+        origin = {origin.column, origin.row};
+      }
+      if (place.shape.heads.fixed) plane = plane.packed(Packing::kWhole, kFixedDim);
     }
 
     GDN_DEVICE Position operator()(int run) const {

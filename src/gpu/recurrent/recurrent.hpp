@@ -1,4 +1,4 @@
-// The recurrence token by token in fp32, for decode, `reproducible` and any shape.
+// The recurrence token by token in fp32, for drafts, `reproducible` and any shape.
 // A block keeps some value columns of one head's state in registers from first token to last.
 #pragma once
 
@@ -7,126 +7,142 @@
 
 namespace gdn::gpu::GDN_PLATFORM {
 
-class RecurrentKernel {
+class RecurrentWalk {
  public:
-  static constexpr int kMaxThreads = PatchShape::kMaxThreads;
-  static constexpr int kMinBlocks = 3;
+  // The staged tokens follow it.
+  struct Shared {
+    Ancestry ancestry;
+    SelfCheck::Room check;
+  };
 
-  static Grid grid(const Job& job) {
-    const Options& options = job.problem.options;
-    const PatchShape shape(options);
-    const int staged_bytes = kStagedTokens * StagedLayout(options, shape).size * int{sizeof(float)};
-    return {shape.blocks(job.problem), shape.threads, int{sizeof(Ancestry)} + staged_bytes};
+  static int shared_bytes(const Options& options, const PatchShape& shape) {
+    return int{sizeof(Shared)} +
+           kStagedTokens * StagedLayout(options, shape).size * int{sizeof(float)};
   }
 
-  GDN_DEVICE static void run(const Job& job, const Block& block) {
-    const PatchPlace place(job.problem.options, block);
-    const Entry entry = job.entry(place.sequence);
-    if (entry.faults != 0 || job.takes_chunks(entry.sequence.length)) return;
-    RecurrentKernel(job, block, place, entry.sequence).walk_sequence();
-  }
-
- private:
-  GDN_DEVICE RecurrentKernel(const Job& job, const Block& block, const PatchPlace& place,
-                             const Sequence& sequence)
-      : job_(job),
-        problem_(job.problem),
-        options_(job.problem.options),
+  GDN_DEVICE RecurrentWalk(const RecurrentArguments& args, const Block& block,
+                           const PatchPlace& place, const Sequence& sequence)
+      : args_(args),
         block_(block),
         place_(place),
         sequence_(sequence),
-        ancestry_(block.shared_as<Ancestry>()),
-        staging_(job, block, place, reinterpret_cast<float*>(&ancestry_ + 1)) {}
+        ancestry_(block.shared_as<Shared>().ancestry),
+        staging_(args, block, place, sequence,
+                 reinterpret_cast<float*>(block.shared + sizeof(Shared))) {}
 
-  [[nodiscard]] GDN_DEVICE bool is_tree() const {
-    return problem_.parent_ids && sequence_.length > 0;
-  }
-  [[nodiscard]] GDN_DEVICE TreeWalk tree() const { return {job_, sequence_}; }
-
-  // A chain is a single path.
-  GDN_DEVICE void walk_sequence() {
+  // A chain's stretch is a single path.
+  GDN_DEVICE void run() {
     if (is_tree()) {
       ancestry_.load(block_, sequence_.length,
-                     [&](int t) { return problem_.parent(sequence_, t); });
+                     [&](int t) { return args_.parents.parent(sequence_, t); });
     }
     int position = 0;
     do {
       const Path path = is_tree() ? tree().path_from(position, block_, ancestry_)
-                                  : Path{sequence_.length, 0, 0, -1};
-      const bool from_fork = path.start_level >= 0;
-      patch_.load(options_, place_, from_fork ? job_.fork_states : problem_.state_in,
-                  from_fork ? tree().fork_slot(path.start_level) : sequence_.read_slot);
+                                  : Path{stretch().end - stretch().begin, 0, 0, -1};
+      load_before(path);
       walk(path);
       store_after(path);
       position = is_tree() ? tree().position_after(path) : 0;
     } while (is_tree() && position < tree().finish());
   }
 
+ private:
+  [[nodiscard]] GDN_DEVICE bool is_tree() const {
+    return args_.tokens.trees && sequence_.length > 0;
+  }
+  [[nodiscard]] GDN_DEVICE TreeWalk tree() const { return {args_, sequence_}; }
+  [[nodiscard]] GDN_DEVICE Stretch stretch() const { return args_.tokens.stretch_of(sequence_); }
+
+  GDN_DEVICE void load_before(const Path& path) {
+    int64_t kept = tree().fork_slot(path.start_level);
+    if (stretch().begin > 0) kept = args_.tokens.pass.carry_in();
+    patch_.load(place_, kept >= 0 ? args_.kept : args_.state_in,
+                kept >= 0 ? kept : sequence_.read_slot);
+  }
+
   GDN_DEVICE void store_after(const Path& path) {
-    const Tensor* to = &problem_.state_out;
+    const Tensor* to = &args_.state_out;
     int64_t slot = sequence_.write_slot;
     if (is_tree() && tree().ends_in_own_snapshot(path)) {
-      to = &problem_.snapshots;
+      to = &args_.snapshots;
       slot = sequence_.read_slot;
     } else if (is_tree() && !tree().ends_in_final_state(path)) {
-      to = &job_.fork_states;
+      to = &args_.kept;
       slot = tree().fork_slot(tree().end_level(path));
+    } else if (stretch().end < sequence_.length) {
+      to = &args_.kept;
+      slot = args_.tokens.pass.carry_out();
     }
-    patch_.store(options_, place_, *to, slot);
+    patch_.store(place_, *to, slot);
   }
 
   GDN_DEVICE void walk(const Path& path) {
     for (int64_t done = 0; done < path.steps; done += kStagedTokens) {
       const auto count = static_cast<int>(lesser<int64_t>(kStagedTokens, path.steps - done));
-      const auto token_at = [&](int i) {
-        return sequence_.start + (problem_.parent_ids ? ancestry_.on_path(done + i) : done + i);
+      const int64_t first = stretch().begin + done;
+      const auto position_at = [&](int i) {
+        return args_.tokens.trees ? ancestry_.on_path(first + i) : first + i;
       };
       if (done > 0) barrier();
-      staging_.fill(count, token_at);
+      staging_.fill(count, position_at);
       barrier();
       GDN_NO_UNROLL
       for (int i = 0; i < count; ++i) {
-        const Quad u = step(i);
-        if (done + i >= path.replayed) emit(i, token_at(i), u);
+        const Quad u = patch_.step(staging_.decay(i), staging_.key(i), staging_.values(i),
+                                   staging_.beta(i), place_.lanes);
+        if (done + i >= path.replayed) emit(i, sequence_.start + position_at(i), u);
       }
     }
   }
 
-  // S <- diag(decay) S;  u = beta (v - S^T k);  S <- S + k u^T
-  GDN_DEVICE Quad step(int i) {
-    patch_.decay(staging_.decay(i));
-    const KeySlice key = staging_.key(i);
-    const Quad recalled = patch_.read(key, place_.lanes);
-    Quad u = staging_.values(i);
-    GDN_UNROLL
-    for (int v = 0; v < kQuad; ++v) u[v] = staging_.beta(i) * (u[v] - recalled[v]);
-    patch_.write(key, u);
-    return u;
-  }
-
   // o = S^T q, and what else the call wants of this token.
   GDN_DEVICE void emit(int i, int64_t token, const Quad& u) {
-    const int values = options_.value_dim;
-    place_.store_values(token_plane(problem_.o, sequence_.index, token, 1, place_.head, values),
-                        patch_.read(staging_.query(i), place_.lanes));
-    if (job_.writes_journal()) {
-      place_.store_values(dense_plane(job_.new_journal().update(place_.head, token), 1, values), u);
+    const Heads& heads = place_.shape.heads;
+    place_.store_values(
+        heads.rows(args_.o, kValue, sequence_.index, token - args_.first_output, 1, place_.head),
+        patch_.read(staging_.query(i), place_.lanes));
+    if (args_.journal) {
+      place_.store_values(heads.row(args_.journal.update(place_.head, token), kValue), u);
     }
-    for (int32_t m = job_.first_snapshot(token); m >= 0; m = job_.schedule.next_snapshot[m]) {
+    for (int32_t m = args_.links.first(token); m >= 0;
+         m = as_global(args_.links.next_of_token)[m]) {
       if (m == tree().late_snapshot()) continue;
-      patch_.store(options_, place_, problem_.snapshots, problem_.snapshot_slot(m));
+      patch_.store(place_, args_.snapshots, args_.snapshot_list.snapshot_slot(m));
     }
   }
 
-  const Job& job_;
-  const Problem& problem_;
-  const Options& options_;
+  const RecurrentArguments& args_;
   const Block& block_;
   const PatchPlace& place_;
   const Sequence& sequence_;
   Ancestry& ancestry_;
   Staging staging_;
   Patch patch_;
+};
+
+template <int kDim>
+struct RecurrentKernel {
+  using Arguments = RecurrentArguments;
+  static constexpr int kMaxThreads = PatchShape::kMaxThreads;
+  static constexpr int kMinBlocks = kDim == kAnyDim ? 2 : 3;
+
+  GDN_DEVICE static void run(const Arguments& args, const Block& block) {
+    const Options& options = args.source.options;
+    const SelfCheck& check = args.check;
+    if (check.zeroes_padding(options, block)) return;
+    const PatchPlace place(PatchShape(Heads::of<kDim>(options)), options.value_heads,
+                           options.state_layout, block);
+    const Entry entry = check.open(place.sequence);
+    auto& room = block.shared_as<RecurrentWalk::Shared>().check;
+    const bool served = check.needed ? check.settle(entry, check.survey(entry, block),
+                                                    place.leads_sequence(), room, block)
+                                     : entry.faults == 0;
+    const Sequence& sequence = entry.sequence;
+    if (!served || takes_chunks(args.chunked, sequence.length) || !args.tokens.takes(sequence))
+      return;
+    RecurrentWalk(args, block, place, sequence).run();
+  }
 };
 
 }  // namespace gdn::gpu::GDN_PLATFORM

@@ -7,8 +7,8 @@
 // final state, and the snapshot that goes to the slot which the sequence reads.
 #pragma once
 
-#include "gpu/job.hpp"
 #include "gpu/recurrent/ancestry.hpp"
+#include "gpu/recurrent/arguments.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
 
@@ -21,15 +21,15 @@ struct Path {
 
 class TreeWalk {
  public:
-  GDN_DEVICE TreeWalk(const Job& job, const Sequence& sequence)
-      : job_(job), problem_(job.problem), sequence_(sequence) {}
+  GDN_DEVICE TreeWalk(const RecurrentArguments& args, const Sequence& sequence)
+      : args_(args), sequence_(sequence) {}
 
   // The whole block calls it, with a position below `finish()`.
   [[nodiscard]] GDN_DEVICE Path path_from(int position, const Block& block,
                                           Ancestry& ancestry) const {
     const bool visits = position < length();
     int end = position + 1;
-    while (end < length() && problem_.parent(sequence_, token_at(end)) == token_at(end - 1) &&
+    while (end < length() && args_.parents.parent(sequence_, token_at(end)) == token_at(end - 1) &&
            fork_level(token_at(end - 1)) < 0) {
       ++end;
     }
@@ -53,7 +53,7 @@ class TreeWalk {
 
   [[nodiscard]] GDN_DEVICE int position_after(const Path& path) const {
     int position = path.end;
-    const bool writes = problem_.writes_state(sequence_);
+    const bool writes = args_.state_out && sequence_.write_slot >= 0;
     if (position == length() && (!writes || ends_in_final_state(path))) ++position;
     if (position == length() + 1 && late_snapshot() < 0) ++position;
     return position;
@@ -63,40 +63,40 @@ class TreeWalk {
 
   // The snapshot that has to wait, or -1.
   [[nodiscard]] GDN_DEVICE int32_t late_snapshot() const {
-    return problem_.parent_ids && problem_.snapshots.is(problem_.state_in) ? entry().own_snapshot
-                                                                           : -1;
+    const bool may_wait = args_.parents.parent_ids && args_.snapshots.is(args_.state_in);
+    return may_wait ? as_global(args_.check.entries)[sequence_.index].own_snapshot : -1;
   }
 
+  // The earlier trees of the pass need no more slots than either bound.
   [[nodiscard]] GDN_DEVICE int64_t fork_slot(int level) const {
-    return level < 0 ? -1 : entry().first_fork_slot + level;
+    const int64_t first = lesser((sequence_.start - args_.tokens.pass.first) / kSmallTree,
+                                 sequence_.index * args_.fork_levels);
+    return level < 0 ? -1 : first + level;
   }
 
  private:
   [[nodiscard]] GDN_DEVICE int length() const { return static_cast<int>(sequence_.length); }
-  [[nodiscard]] GDN_DEVICE const Entry& entry() const {
-    return job_.schedule.entries[sequence_.index];
-  }
 
   [[nodiscard]] GDN_DEVICE int token_at(int position) const {
     if (position == length()) return length() - 1;
     if (position > length()) {
-      return static_cast<int>(problem_.snapshot_at.index(late_snapshot()) - sequence_.start);
+      return static_cast<int>(args_.snapshot_list.snapshot_at.index(late_snapshot()) -
+                              sequence_.start);
     }
-    if (!job_.is_large_tree(sequence_)) return position;
-    return job_.schedule.tree_visits[sequence_.start + position].node;
+    if (!args_.orders.has(sequence_)) return position;
+    return args_.orders.visits(sequence_)[position].node;
   }
 
   // The level at which a token's state is kept, or -1.
   [[nodiscard]] GDN_DEVICE int fork_level(int token) const {
-    if (token < 0 || !job_.is_large_tree(sequence_)) return -1;
-    const TreeNode* nodes = job_.tree_nodes(sequence_);
+    if (token < 0 || !args_.orders.has(sequence_)) return -1;
+    const TreeNode* nodes = args_.orders.nodes(sequence_);
     const TreeNode& node = nodes[token + 1];
     const bool forks = node.size > 1 && node.size > 1 + nodes[node.largest_child].size;
     return forks && node.level < fork_levels(sequence_.length) ? node.level : -1;
   }
 
-  const Job& job_;
-  const Problem& problem_;
+  const RecurrentArguments& args_;
   const Sequence& sequence_;
 };
 

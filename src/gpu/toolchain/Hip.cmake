@@ -21,9 +21,10 @@ function(add_hip)
 
   get_filename_component(root ${GDNKIT_HIP_INCLUDE} DIRECTORY)
   # -ffp-contract=off: the same bits on every path need multiply-adds fused only where the source
-  # says so.
+  # says so. A call in a kernel would put the state on the stack.
   set(command ${GDNKIT_HIP_COMPILER} -x hip --rocm-path=${root} -nogpulib -D__HIP_PLATFORM_AMD__
-    -std=c++20 -O3 -ffp-contract=off -fno-strict-aliasing -fPIC -fvisibility=hidden)
+    -std=c++20 -O3 -ffp-contract=off -fno-strict-aliasing -fPIC -fvisibility=hidden
+    -mllvm -amdgpu-early-inline-all=true -mllvm -amdgpu-function-calls=false)
   set(wanted ${GDNKIT_HIP_ARCHITECTURES})
   if(NOT wanted)
     set(wanted gfx90a gfx942 gfx1100 gfx1151 gfx1201)
