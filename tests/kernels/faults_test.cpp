@@ -133,30 +133,53 @@ KERNEL_TEST(a_checkpoint_does_not_pass_through_16_bits) {
   }
 }
 
-// Slots at 2^31 and 2^32 elements. Nothing else of the pool is mapped, so any other access faults.
-KERNEL_TEST(offsets_beyond_32_bits) {
-  if (kernel.device() == GDN_DEVICE_CUDA || kernel.device() == GDN_DEVICE_HIP) {
-    throw Declined("a sparse pool needs the host's memory");
-  }
-  const int64_t heads = kernel.scaled(32, 1);
-  const int64_t slot = 32 * kDim * kDim;
-  const size_t bytes = 8194 * slot * sizeof(float);
+constexpr size_t kSlotBytes = 32 * kDim * kDim * sizeof(float);
+
+// Only the given slots are mapped, so any other access faults.
+Memory sparse_pool(size_t bytes, const Indices& slots, size_t state_bytes) {
   void* mapping =
       mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping == MAP_FAILED) throw std::runtime_error("cannot reserve 16 GiB of addresses");
-  const std::shared_ptr<float> pool(static_cast<float*>(mapping),
-                                    [](float* p) { munmap(p, bytes); });
-  const Indices slots = {4096, 8192, 8193};
+  Memory pool(static_cast<std::byte*>(mapping), [bytes](std::byte* p) { munmap(p, bytes); });
   for (const int64_t s : slots) {
-    mprotect(pool.get() + s * slot, heads * kDim * kDim * sizeof(float), PROT_READ | PROT_WRITE);
+    mprotect(pool.get() + s * kSlotBytes, state_bytes, PROT_READ | PROT_WRITE);
   }
+  return pool;
+}
+
+// The first two slots, where an offset cut to 32 bits lands, hold NaN.
+Memory whole_pool(Device& device, size_t bytes) {
+  const size_t free = device.free_bytes();
+  if (free < bytes + (size_t{1} << 30)) {
+    throw Declined("it needs 17 GiB of the GPU's memory, and " + std::to_string(free >> 30) +
+                   " are free");
+  }
+  Memory pool = device.allocate(bytes, Guard::kNone);
+  const Tensor poison = Tensor::filled({2, kSlotBytes / sizeof(float)}, kNan);
+  device.upload(pool.get(), poison.data(), poison.bytes());
+  return pool;
+}
+
+// Slots at 2^31 and 2^32 elements.
+KERNEL_TEST(offsets_beyond_32_bits) {
+  const int64_t heads = kernel.scaled(32, 1);
+  const size_t bytes = 8194 * kSlotBytes;
+  const Indices slots = {4096, 8192, 8193};
+  Tensor state(GDN_F32, {heads, kDim, kDim});
+  Device& device = device_for(kernel.device());
+  const bool on_card = kernel.device() == GDN_DEVICE_CUDA || kernel.device() == GDN_DEVICE_HIP;
+  const Memory pool =
+      on_card ? whole_pool(device, bytes) : sparse_pool(bytes, slots, state.bytes());
+  for (const int64_t s : slots)
+    device.upload(pool.get() + s * kSlotBytes, state.data(), state.bytes());
+
   Case c = unit_case({3, 3}, 1, 0, heads);
   c.inputs.erase("initial_state");
   c.inputs["cu_seqlens"] = Tensor::of_indices({0, 1, 2});
   Runner runner = kernel.bind(c, {});
   gdnkit::Call& call = runner.call();
-  call.state_in = gdnkit::dense_view(mapping, bytes, GDN_F32, {8194, heads, kDim, kDim});
-  call.state_in.stride[0] = slot;
+  call.state_in = gdnkit::dense_view(pool.get(), bytes, GDN_F32, {8194, heads, kDim, kDim});
+  call.state_in.stride[0] = kSlotBytes / sizeof(float);
   call.state_out = call.snapshots = call.state_in;
   call.read_slots = call.write_slots = runner.add_input("slots", Tensor::of_indices({4096, 8192}));
   call.snapshot_at = runner.add_input("snapshot_at", Tensor::of_indices({1}));
@@ -166,8 +189,8 @@ KERNEL_TEST(offsets_beyond_32_bits) {
   runner.finish();
   const Tensor expected = leading({heads, kDim, kDim}, kDim * kDim, {3});
   for (const int64_t s : slots) {
-    const float* state = pool.get() + s * slot;
-    expect_values({state, state + expected.size()}, expected.floats(), kClose);
+    device.download(state.data(), pool.get() + s * kSlotBytes, state.bytes());
+    expect_values(state.floats(), expected.floats(), kClose);
   }
 }
 

@@ -113,6 +113,35 @@ PLAIN_TEST(harness, a_guarded_placement_shows_stray_and_missing_writes) {
   }
 }
 
+PLAIN_TEST(harness, a_placement_may_state_the_longest_sequence) {
+  const Case c = generate({.key_dim = 2, .value_dim = 2, .lengths = {3, 7, 0}, .padding = 9});
+  Indices stated;
+  for (uint64_t seed = 0; seed < 16; ++seed) {
+    Settings settings;
+    settings.placement = Placement::hostile(seed);
+    stated.push_back(Runner(c, settings).call().max_seqlen);
+    expect(stated.back() == (settings.placement.max_seqlen ? 7 : 0), "another max_seqlen");
+  }
+  expect(stated != Indices(stated.size(), stated[0]), "hostile placements always choose alike");
+}
+
+// The larger grid is more than the emulator takes in one piece.
+GPU_KERNEL_TEST(counting_launches_does_the_work_and_counts_each_kernel_once) {
+  const auto launches = [&](int64_t sequences, int calls) {
+    const Case c = generate({.key_dim = 4, .value_dim = 4, .lengths = Indices(sequences, 1)});
+    const Runner runner = kernel.bind(c, {.batched = true, .guarded = true});
+    const int64_t count = runner.device().count_launches([&] {
+      for (int call = 0; call < calls; ++call) runner.launch();
+    });
+    expect_within_bounds(c, runner.result(), answers(c));
+    return count;
+  };
+  if (!kernel.name().empty()) throw Declined("the count is the device's, not a kernel's");
+  const int64_t each = launches(2, 1);
+  expect(each > 0 && launches(2, 3) == 3 * each, "three calls do not launch three times as many");
+  expect(launches(1001, 1) == each, "a large grid counts twice");
+}
+
 PLAIN_TEST(harness, the_generator_is_seeded_and_its_cases_are_valid) {
   for (const Model& model : models()) {
     Recipe recipe = find_model(model.name).layer_recipe();

@@ -151,6 +151,7 @@ std::string describe(const Case& c, const Placement& p) {
   flag(p.batched, " batched");
   flag(p.grouped_heads, " grouped_heads");
   flag(p.taps_first, " taps_first");
+  flag(p.max_seqlen, " max_seqlen");
   flag(p.pool, " pool");
   flag(p.snapshots_in_pool, " snapshots_in_pool");
   flag(p.own_snapshot_slots, " own_snapshot_slots");

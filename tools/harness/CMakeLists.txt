@@ -18,12 +18,16 @@ add_library(gdnkit_harness STATIC
   spelling.cpp
   tensor.cpp
   validate.cpp)
-# From the library's sources it takes only the table of operands.
+# From the library's sources it takes only the table of operands and the emulator's launch count.
 target_include_directories(gdnkit_harness PUBLIC .. PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(gdnkit_harness
   PUBLIC gdnkit_with_emulator PRIVATE nlohmann_json::nlohmann_json)
 # Nothing here is timed, and -O3 doubles the time to compile it.
 target_compile_options(gdnkit_harness PRIVATE "$<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>")
+
+if(TARGET gdnkit_emulator)
+  set_source_files_properties(device.cpp PROPERTIES COMPILE_DEFINITIONS GDNKIT_HARNESS_EMULATOR)
+endif()
 
 foreach(platform CUDA HIP)
   string(TOLOWER ${platform} name)

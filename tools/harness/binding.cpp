@@ -47,6 +47,7 @@ Placement Placement::hostile(uint64_t seed) {
   placement.guarded = true;
   placement.seed = random.bits();
   placement.own_snapshot_slots = !random.one_in(4);
+  placement.max_seqlen = random.one_in(2);
   return placement;
 }
 
@@ -69,6 +70,9 @@ Binding::Binding(const Case& c, const gdnkit::Plan& plan, Device& device,
     if (view != nullptr && inputs_.count(name) == 0 && !implied) *view = bind_input(name, tensor);
   }
   call_.o = bind_output("o", c["v"].shape());
+  for (const int64_t length : placement_.max_seqlen ? c.lengths() : Indices{}) {
+    call_.max_seqlen = std::max({call_.max_seqlen, length, int64_t{1}});
+  }
   bind_slots(c);
   const Carried states = bind_carried(c, "state", "snapshots");
   call_.state_in = states.in;

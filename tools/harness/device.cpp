@@ -7,6 +7,10 @@
 #include <gdnkit/gdn.hpp>
 #include <new>
 
+#ifdef GDNKIT_HARNESS_EMULATOR
+#include "gpu/emulator/machine.hpp"
+#endif
+
 namespace harness {
 namespace {
 
@@ -25,12 +29,27 @@ Memory allocate_guarded(size_t bytes, Guard guard) {
   return {whole, guard == Guard::kAfter ? first + usable - bytes : first};
 }
 
+int64_t emulated_launches() {
+#ifdef GDNKIT_HARNESS_EMULATOR
+  return gdn::gpu::emulator::launch_count();
+#else
+  return 0;
+#endif
+}
+
 class Host final : public Device {
  public:
   Memory allocate(size_t bytes, Guard guard) override {
     if (guard != Guard::kNone) return allocate_guarded(bytes, guard);
     return {static_cast<std::byte*>(operator new(bytes, kAlignment)),
             [](std::byte* start) { operator delete(start, kAlignment); }};
+  }
+  size_t free_bytes() override {
+#ifdef _SC_AVPHYS_PAGES
+    return static_cast<size_t>(sysconf(_SC_AVPHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+#else
+    return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+#endif
   }
   void upload(void* to, const void* from, size_t bytes) override {
     std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
@@ -39,6 +58,11 @@ class Host final : public Device {
   void copy(void* to, const void* from, size_t bytes) override { upload(to, from, bytes); }
   void synchronize() override {}
   void* stream() override { return nullptr; }
+  int64_t count_launches(const Work& work) override {
+    const int64_t before = emulated_launches();
+    work();
+    return emulated_launches() - before;
+  }
 };
 
 }  // namespace

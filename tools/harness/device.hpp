@@ -19,6 +19,7 @@ class Device {
 
   // Never null. It is 256-byte aligned, except that Guard::kAfter aligns its end instead.
   virtual Memory allocate(size_t bytes, Guard guard) = 0;
+  virtual size_t free_bytes() = 0;
   // Both copies are ordered after the work on stream(), and done when they return.
   virtual void upload(void* to, const void* from, size_t bytes) = 0;
   virtual void download(void* to, const void* from, size_t bytes) = 0;
@@ -30,6 +31,8 @@ class Device {
   // Returns something that repeats what `work` puts on stream(). A GPU records it as a graph.
   using Work = std::function<void()>;
   virtual Work capture(const Work& work) { return work; }
+  // Does `work` once, and returns how many kernels it launched. A CPU launches none.
+  virtual int64_t count_launches(const Work& work) = 0;
 };
 
 // The CPU and the emulator share the host's memory.

@@ -133,6 +133,7 @@ void Runner::upload(const std::string& input, const Tensor& values) {
 void Runner::resize_workspace() {
   gdnkit::Limits limits;
   limits.threads = context().threads;
+  limits.max_seqlen = 1;  // which cover() raises, and would leave unbounded if it were 0
   context().workspace_bytes = plan().workspace_size(limits.cover(call()));
   context().workspace = state_->allocate("the workspace", context().workspace_bytes);
 }

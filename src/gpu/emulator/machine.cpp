@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/context/fiber.hpp>
 #include <boost/context/protected_fixedsize_stack.hpp>
+#include <cstdlib>
 #include <memory>
 #include <numeric>
 #include <random>
@@ -163,6 +164,13 @@ class Machine {
 };
 
 thread_local Machine machine;
+thread_local int64_t launches = 0;
+
+bool has_injected_fault() {
+  const char* text = std::getenv("GDNKIT_EMULATOR_FAULT");
+  const int64_t first_to_fail = text != nullptr ? std::strtoll(text, nullptr, 10) : 0;
+  return first_to_fail > 0 && launches >= first_to_fail;
+}
 
 }  // namespace
 
@@ -173,6 +181,8 @@ const char* run_grid(const DeviceTraits& device, const Grid& grid, int max_threa
     return "emulator: bad number of threads in a block";
   }
   if (grid.shared_bytes > device.shared_bytes) return "emulator: too much shared memory";
+  if (kernel.first_block == 0) ++launches;
+  if (has_injected_fault()) return "emulator: a kernel faulted, as GDNKIT_EMULATOR_FAULT asks";
   try {
     machine.error = nullptr;
     machine.lanes = device.lanes;
@@ -191,6 +201,8 @@ void execute_together(Instruction instruction, int lanes, void* operands) {
   thread.operands = operands;
   thread.pause(State::kAtInstruction);
 }
+
+int64_t launch_count() { return launches; }
 
 int warp_lanes() { return machine.lanes; }
 

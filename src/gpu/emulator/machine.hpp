@@ -26,6 +26,10 @@ const char* run_grid(const DeviceTraits& device, const Grid& grid, int max_threa
 using Instruction = void (*)(std::span<void* const> operands);
 void execute_together(Instruction instruction, int lanes, void* operands);
 
+// The kernels that the calling thread has launched. A grid that is cut into pieces counts once.
+// With GDNKIT_EMULATOR_FAULT=N the Nth fails, and so do all after it, as after a GPU's bad address.
+int64_t launch_count();
+
 int warp_lanes();
 bool is_in_shared_memory(const void* address, size_t bytes);
 
