@@ -5,11 +5,14 @@ find_package(nlohmann_json 3.9 REQUIRED)
 
 add_executable(gdnkit_command
   bench/jobs.cpp bench/machine.cpp bench/measure.cpp bench/pool.cpp bench/timing.cpp
-  bench/workloads.cpp
+  bench/tuning.cpp bench/workloads.cpp
   cli/against.cpp cli/bench.cpp cli/builtin_cases.cpp cli/check.cpp cli/demo.cpp cli/info.cpp
   cli/main.cpp cli/output.cpp cli/run.cpp cli/target.cpp
   diagnose/diagnose.cpp diagnose/mistakes.cpp diagnose/regions.cpp diagnose/simulate.cpp)
 set_target_properties(gdnkit_command PROPERTIES OUTPUT_NAME gdnkit)
+# From the library's sources it takes only the table of tuning choices.
+set_source_files_properties(bench/tuning.cpp PROPERTIES
+  INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(gdnkit_command PRIVATE
   gdnkit_harness CLI11::CLI11 nlohmann_json::nlohmann_json)
 

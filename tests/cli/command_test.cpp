@@ -329,6 +329,7 @@ TEST_F(Command, BenchStatesEachWorkloadAgainstItsLimit) {
     const double ns = 1e3 * result.at("us_per_token_head").get<double>();
     EXPECT_NEAR(result.at("fraction_of_limit").get<double>() * ns / limit_ns, 1, 1e-9) << name;
     EXPECT_EQ(result.at("threads"), 2);
+    EXPECT_FALSE(result.contains("launches"));
     EXPECT_NE(result.at("kernel"), "");
   }
   const Json& tree = results.at("verify-tree");
@@ -370,6 +371,61 @@ TEST_F(Command, BenchAndDemoRunOnTheEmulator) {
   EXPECT_EQ(column(report.at("results"), "dtype"), Names(2, "bf16"));
   const Outcome demo = gdnkit("demo --device emulator");
   EXPECT_EQ(demo.status, 0) << demo;
+}
+
+TEST_F(Command, BenchCountsLaunchesAndSweepsTunings) {
+  if (available(GDN_DEVICE_EMULATOR).empty()) GTEST_SKIP() << "built without the emulator";
+  const std::string bench = "bench --device emulator --seconds 0 --set key_dim=8 --set value_dim=8";
+  const std::string sweep =
+      bench + " --workload prefill --tokens 6 --tune chunked_from=4,8 --tune chunks_ahead=0,1";
+  const Json results = json(sweep).at("results");
+  ASSERT_EQ(column(results, "tuning"),
+            (Names{"chunked_from=4,chunks_ahead=0", "chunked_from=4,chunks_ahead=1",
+                   "chunked_from=8,chunks_ahead=0", "chunked_from=8,chunks_ahead=1"}));
+  EXPECT_EQ(results[0].at("kernel"), "emulator-nvidia-chunked");
+  EXPECT_EQ(results[2].at("kernel"), "emulator-nvidia-recurrent");
+  EXPECT_GT(results[0].at("launches"), results[2].at("launches"));
+  EXPECT_GT(results[2].at("launches"), 0);
+
+  const Outcome table = gdnkit(sweep, "GDNKIT_GPU_TUNING=chunked_from=100");
+  for (const char* text : {"launches", "chunked_from=8,chunks_ahead=1", "nvidia-chunked"}) {
+    EXPECT_TRUE(table.prints(text)) << table;
+  }
+
+  const Json steps =
+      json(bench + " --workload decode,verify-chain,tree-snapshots --batch 3").at("results");
+  EXPECT_EQ(steps[1].at("tokens"), 4);
+  EXPECT_GT(steps[1].at("launches"), steps[0].at("launches"));
+  EXPECT_FALSE(steps[0].contains("tuning"));
+}
+
+TEST_F(Command, BenchRefusesBadTunings) {
+  EXPECT_TRUE(gdnkit("bench --tune chunks_ahead=1").refuses("found the device cpu"));
+  EXPECT_TRUE(gdnkit("bench --tune chunk_ahead=1").refuses("did you mean chunks_ahead"));
+  EXPECT_TRUE(gdnkit("bench --tune chunks_ahead").refuses("NAME=VALUE"));
+  for (const std::string values : {"1,99", "-1", "", "1,", "1x", "1,pass_kib=8"}) {
+    EXPECT_TRUE(gdnkit("bench --tune chunks_ahead=" + values).refuses("expected 0 to")) << values;
+  }
+  EXPECT_TRUE(gdnkit("bench --tune pass_kib=1 --tune pass_kib=2").refuses("twice"));
+  EXPECT_TRUE(gdnkit("bench --tune pass_kib=$(seq -s, 257)").refuses("at most 256"));
+}
+
+TEST_F(Command, AKernelFaultHasAnExitStatusOfItsOwn) {
+  if (available(GDN_DEVICE_EMULATOR).empty()) GTEST_SKIP() << "built without the emulator";
+  const std::string fault = "GDNKIT_EMULATOR_FAULT=1";
+  for (const std::string& command :
+       {std::string("check ") + kCase, std::string("run -o out ") + kCase,
+        std::string("bench --workload decode")}) {
+    const Outcome outcome = gdnkit(command + " --device emulator", fault);
+    EXPECT_TRUE(outcome.status == 3 && outcome.err.find("faulted") != std::string::npos) << outcome;
+  }
+  EXPECT_EQ(files(), Names{});
+  EXPECT_EQ(gdnkit(std::string("check --device cpu ") + kCase, fault).status, 0);
+  for (const gdn_device device : {GDN_DEVICE_CUDA, GDN_DEVICE_HIP}) {
+    if (!available(device).empty()) continue;
+    EXPECT_TRUE(gdnkit(std::string("check --device ") + harness::device_name(device), fault)
+                    .refuses("unavailable"));
+  }
 }
 
 TEST_F(Command, DemoChecksEachStep) {

@@ -13,8 +13,9 @@ bool is_gpu(const Request& request) {
   return request.device == GDN_DEVICE_CUDA || request.device == GDN_DEVICE_HIP;
 }
 
-int64_t default_tokens(const Request& request, Phase phase) {
-  if (phase != Phase::kPrefill) return phase == Phase::kDecode ? 1 : 16;
+int64_t default_tokens(const Request& request, const Workload& workload) {
+  if (workload.phase == Phase::kDecode) return 1;
+  if (workload.phase == Phase::kDrafts) return workload.name == "verify-chain" ? 4 : 16;
   if (request.device == GDN_DEVICE_EMULATOR) return 80;
   return is_gpu(request) ? 8192 : 2048;
 }
@@ -38,17 +39,20 @@ class JobList {
   explicit JobList(const Request& request) : request_(request), model_(model_for(request)) {}
 
   // Returns the job's index. `tokens` is 0 for the default.
-  size_t add(const Workload& workload, const std::string& kernel, int64_t tokens) {
-    const int64_t length = tokens > 0 ? tokens : default_tokens(request_, workload.phase);
+  size_t add(const Workload& workload, const std::string& kernel, int64_t tokens,
+             const std::string& tuning) {
+    const int64_t length = tokens > 0 ? tokens : default_tokens(request_, workload);
     const auto same = std::find_if(jobs_.begin(), jobs_.end(), [&](const Job& job) {
-      return job.workload == &workload && job.settings.kernel == kernel && job.tokens() == length;
+      return job.workload == &workload && job.settings.kernel == kernel && job.tokens() == length &&
+             job.tuning == tuning;
     });
     if (same != jobs_.end()) return same - jobs_.begin();
 
     Job job = make(workload, kernel, length);
+    job.tuning = tuning;
     if (!workload.baseline.empty()) {
       const Workload& baseline = find_workload(workload.baseline);
-      job.baseline = add(baseline, kernel, baseline.phase == workload.phase ? tokens : 0);
+      job.baseline = add(baseline, kernel, baseline.phase == workload.phase ? tokens : 0, tuning);
     }
     jobs_.push_back(job);
     return jobs_.size() - 1;
@@ -97,6 +101,7 @@ class JobList {
     harness::Placement& placement = job.settings.placement;
     placement.output_dtype = job.recipe.dtype;
     placement.pool = workload.phase != Phase::kPrefill;
+    placement.max_seqlen = placement.pool && request_.device != GDN_DEVICE_CPU;
     if (job.recipe.options.count("conv_width") != 0) {
       placement.projection = harness::Projection::kFused;
     }
@@ -151,11 +156,13 @@ std::vector<Job> jobs_for(const Request& request) {
     for (const int64_t tokens : resized ? request.tokens : std::vector<int64_t>{0}) {
       for (const std::string& kernel : request.kernels) {
         const std::string why = list.why_unsupported(*workload, kernel);
-        if (why.empty()) {
-          const size_t index = list.add(*workload, kernel, tokens);
-          list.jobs()[index].shown = true;
-        } else {
+        if (!why.empty()) {
           refusal = workload->name + ": " + why;
+          continue;
+        }
+        for (const std::string& tuning : request.tunings) {
+          const size_t index = list.add(*workload, kernel, tokens, tuning);
+          list.jobs()[index].shown = true;
         }
       }
     }

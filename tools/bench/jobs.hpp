@@ -12,6 +12,7 @@ namespace bench {
 struct Request {
   std::vector<std::string> workloads;
   std::vector<std::string> kernels = {""};  // "": the library chooses
+  std::vector<std::string> tunings = {""};  // "": no override
   std::vector<int64_t> tokens;
   std::optional<int64_t> batch;
   std::optional<bool> cold_states;
@@ -23,15 +24,18 @@ struct Request {
   std::optional<double> seconds;
 };
 
-// One workload at one size on one kernel.
+// One workload at one size on one kernel, with one tuning.
 struct Job {
   const Workload* workload = nullptr;
   harness::Recipe recipe;
   harness::Settings settings;
+  std::string tuning;
   bool cold_states = false;        // each call takes its states from the next slots of a large pool
   bool shown = false;              // else it is timed only as a baseline
   std::optional<size_t> baseline;  // among the jobs
 
+  // With slot lists, cu_seqlens and max_seqlen, all of which a GPU has to check for itself.
+  [[nodiscard]] bool as_a_server() const { return settings.placement.max_seqlen; }
   [[nodiscard]] int64_t batch() const { return static_cast<int64_t>(recipe.lengths.size()); }
   [[nodiscard]] int64_t tokens() const { return recipe.lengths.front(); }  // of a sequence
   [[nodiscard]] int64_t token_heads() const { return batch() * tokens() * recipe.value_heads; }

@@ -5,21 +5,34 @@
 #include "bench/machine.hpp"
 #include "bench/pool.hpp"
 #include "bench/timing.hpp"
+#include "bench/tuning.hpp"
 
 namespace bench {
 namespace {
 
+harness::Case case_for(const Job& job) {
+  harness::Case c = harness::generate(job.recipe);
+  if (job.workload->edit != nullptr) job.workload->edit(c);
+  if (job.as_a_server()) c.inputs["cu_seqlens"] = harness::Tensor::of_indices(c.offsets());
+  return c;
+}
+
 // A job with its buffers in place.
 class Subject {
  public:
-  Subject(const Job& job, Pool& pool) : job_(job), runner_(prepare(job)) {
+  Subject(const Job& job, const harness::Case& c, Pool& pool)
+      : job_(job), runner_(prepare(job, c)) {
     if (job.workload->phase == Phase::kDrafts && job.recipe.last_accepted.empty()) {
       // A snapshot per node stands in for the commit, so the incoming state stays.
       gdnkit::Call& call = runner_.call();
       call.state_out = {};
       call.q_conv.history_out = call.k_conv.history_out = call.v_conv.history_out = {};
     }
+    if (job.as_a_server()) pass_slot_lists();
     if (job.cold_states) rotation_ = pool.take_over(runner_);
+    if (job.settings.device == GDN_DEVICE_CPU) return;
+    launches_ = runner_.device().count_launches([this] { runner_.launch(); });
+    runner_.finish();
   }
 
   [[nodiscard]] Trial trial(const Pool& pool, int threads) const {
@@ -37,7 +50,8 @@ class Subject {
         wait();
       };
     }
-    return trial;
+    if (job_.settings.device == GDN_DEVICE_CPU) return trial;
+    return replayed(trial, [this](const Work& work) { return runner_.device().capture(work); });
   }
 
   [[nodiscard]] Measurement measurement(double seconds, const Limits& limits) const {
@@ -53,16 +67,24 @@ class Subject {
     const double least = m.memory_bound ? bytes_moved(!limits.peak_gflops) / limits.memory_gb_s
                                         : 2 * multiply_adds() / *limits.peak_gflops;
     m.fraction_of_limit = least * 1e-9 / seconds;
+    m.launches = launches_;
     m.workspace_bytes = runner_.context().workspace_bytes;
     m.journal_bytes = runner_.call().journal_bytes;
     return m;
   }
 
  private:
-  static harness::Runner prepare(const Job& job) {
-    harness::Case c = harness::generate(job.recipe);
-    if (job.workload->edit != nullptr) job.workload->edit(c);
+  static harness::Runner prepare(const Job& job, const harness::Case& c) {
+    const ScopedTuning tuning(job.tuning);
     return {c, job.settings};
+  }
+
+  // Each sequence works in place, in any one of the slots that the call's views cover.
+  void pass_slot_lists() {
+    const auto slots = harness::Tensor::of_indices(harness::Random(1).permutation(job_.batch()));
+    gdnkit::Call& call = runner_.call();
+    call.read_slots = runner_.add_input("slots", slots);
+    if (call.state_out.rank > 0) call.write_slots = call.read_slots;
   }
 
   [[nodiscard]] double multiply_adds() const {
@@ -85,7 +107,25 @@ class Subject {
   Job job_;
   harness::Runner runner_;
   Rotation rotation_;
+  std::optional<int64_t> launches_;
 };
+
+using Subjects = std::vector<std::unique_ptr<Subject>>;
+
+// Jobs that differ only in kernel or tuning share a case, which takes seconds at a GPU's sizes.
+Subjects subjects_for(const std::vector<Job>& jobs, Pool& pool) {
+  Subjects subjects(jobs.size());
+  for (size_t first = 0; first < jobs.size(); ++first) {
+    if (subjects[first]) continue;
+    const harness::Case c = case_for(jobs[first]);
+    for (size_t i = first; i < jobs.size(); ++i) {
+      if (jobs[i].workload != jobs[first].workload || jobs[i].tokens() != jobs[first].tokens())
+        continue;
+      subjects[i] = std::make_unique<Subject>(jobs[i], c, pool);
+    }
+  }
+  return subjects;
+}
 
 std::vector<int> thread_counts(const Request& request) {
   if (request.threads > 0) return {request.threads};
@@ -94,10 +134,10 @@ std::vector<int> thread_counts(const Request& request) {
 }
 
 void measure_at(int threads, const Request& request, const std::vector<Job>& jobs,
-                const std::vector<Subject>& subjects, const Pool& pool, Report& report) {
+                const Subjects& subjects, const Pool& pool, Report& report) {
   std::vector<Trial> trials;
   trials.reserve(subjects.size() + 3);
-  for (const Subject& subject : subjects) trials.push_back(subject.trial(pool, threads));
+  for (const auto& subject : subjects) trials.push_back(subject->trial(pool, threads));
 
   double bytes = 0;
   double multiply_adds = 0;
@@ -120,11 +160,11 @@ void measure_at(int threads, const Request& request, const std::vector<Job>& job
 
   for (size_t i = 0; i < jobs.size(); ++i) {
     if (!jobs[i].shown) continue;
-    Measurement m = subjects[i].measurement(seconds[i], limits);
+    Measurement m = subjects[i]->measurement(seconds[i], limits);
     if (const std::optional<size_t> baseline = jobs[i].baseline) {
       m.times_baseline =
           m.us_per_token_head /
-          subjects[*baseline].measurement(seconds[*baseline], limits).us_per_token_head;
+          subjects[*baseline]->measurement(seconds[*baseline], limits).us_per_token_head;
     }
     report.measurements.push_back(m);
   }
@@ -135,9 +175,7 @@ void measure_at(int threads, const Request& request, const std::vector<Job>& job
 Report measure(const Request& request) {
   const std::vector<Job> jobs = jobs_for(request);
   Pool pool(request, jobs);
-  std::vector<Subject> subjects;
-  subjects.reserve(jobs.size());
-  for (const Job& job : jobs) subjects.emplace_back(job, pool);
+  const Subjects subjects = subjects_for(jobs, pool);
 
   Report report;
   report.pool_bytes = pool.bytes();

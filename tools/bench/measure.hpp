@@ -20,6 +20,7 @@ struct Measurement {
   bool memory_bound = false;  // which limit the fraction is of
   double fraction_of_limit = 0;
   std::optional<double> times_baseline;
+  std::optional<int64_t> launches;  // by one call, on a GPU or the emulator
   size_t workspace_bytes = 0;
   size_t journal_bytes = 0;
 };

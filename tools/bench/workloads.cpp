@@ -17,6 +17,11 @@ void as_model_runs_it(Recipe& recipe, const Model& model) {
 
 void as_layer(Recipe& recipe, const Model& model) { recipe.options = model.layer_recipe().options; }
 
+void as_fast_layer(Recipe& recipe, const Model& model) {
+  as_layer(recipe, model);
+  recipe.options["precision"] = "fast";
+}
+
 void in_vk_layout(Recipe& recipe, const Model&) { recipe.options["state_layout"] = "vk"; }
 
 template <class Keep>
@@ -43,6 +48,10 @@ void with_commit(Recipe& recipe, const Model&) {
   for (const int64_t nodes : recipe.lengths) {
     recipe.last_accepted.push_back(std::min<int64_t>(10, nodes - 1));
   }
+}
+
+void with_all_but_one_accepted(Recipe& recipe, const Model&) {
+  for (const int64_t drafts : recipe.lengths) recipe.last_accepted.push_back(drafts - 2);
 }
 
 void plant_binary_trees(Case& c) {
@@ -84,12 +93,16 @@ const std::vector<Workload>& workloads() {
        nullptr, [](Case& c) { let_state_fade(c, 1e-38F); }},
       {"decode", Phase::kDecode, "", "one token a sequence, in place"},
       {"decode-vk", Phase::kDecode, "decode", "state_layout=vk", in_vk_layout},
+      {"verify-chain", Phase::kDrafts, "decode", "verify 4 drafts, then commit 3",
+       with_all_but_one_accepted},
       {"verify-tree", Phase::kDrafts, "prefill", "verify 16 nodes, then commit a path of 4",
        with_commit, plant_binary_trees},
       {"tree-snapshots", Phase::kDrafts, "verify-tree", "the same tree with a snapshot per node",
        with_snapshot_per_node, plant_binary_trees},
       {"layer-prefill", Phase::kPrefill, "prefill", "the whole layer, on fused projection rows",
        as_layer},
+      {"layer-prefill-fast", Phase::kPrefill, "prefill-fast", "the whole layer with precision=fast",
+       as_fast_layer},
       {"layer-decode", Phase::kDecode, "decode", "the whole layer, on fused projection rows",
        as_layer},
   };

@@ -4,6 +4,7 @@
 
 #include "bench/machine.hpp"
 #include "bench/measure.hpp"
+#include "bench/tuning.hpp"
 #include "cli/output.hpp"
 #include "cli/target.hpp"
 
@@ -29,6 +30,10 @@ bench::Request request_from(const Arguments& arguments) {
   request.device = target.device.value_or(GDN_DEVICE_CPU);
   request.threads = target.threads;
   request.seconds = arguments.seconds;
+  request.tunings = bench::tunings_of(arguments.tunings);
+  if (!arguments.tunings.empty() && request.device == GDN_DEVICE_CPU) {
+    throw harness::BadInput("--tune: found the device cpu, expected cuda, hip or emulator");
+  }
   return request;
 }
 
@@ -57,6 +62,8 @@ Record to_record(const Measurement& m) {
                    {"states", m.job.cold_states ? "cold" : "hot"},
                    {"us_per_call", m.us_per_call},
                    {"workspace_bytes", static_cast<int64_t>(m.workspace_bytes)}};
+  if (m.launches) record.emplace_back("launches", *m.launches);
+  if (!m.job.tuning.empty()) record.emplace_back("tuning", m.job.tuning);
   if (m.times_baseline) {
     record.emplace_back("baseline", m.job.workload->baseline);
     record.emplace_back("times_baseline", m.times_baseline);
@@ -86,14 +93,18 @@ void print_as_json(const bench::Request& request, const bench::Report& report) {
 }
 
 Row to_row(const Measurement& m) {
-  return {m.job.workload->name,
-          std::to_string(m.job.batch()) + " x " + std::to_string(m.job.tokens()),
-          m.kernel,
-          format("%.1f", m.us_per_call),
-          format("%#.3g", m.us_per_token_head),
-          format("%.0f%%", 100 * m.fraction_of_limit),
-          limit_name(m),
-          m.times_baseline ? format("%.2f x ", *m.times_baseline) + m.job.workload->baseline : ""};
+  Row row = {
+      m.job.workload->name,
+      std::to_string(m.job.batch()) + " x " + std::to_string(m.job.tokens()),
+      m.kernel,
+      format("%.1f", m.us_per_call),
+      format("%#.3g", m.us_per_token_head),
+      format("%.0f%%", 100 * m.fraction_of_limit),
+      limit_name(m),
+      m.times_baseline ? format("%.2f x ", *m.times_baseline) + m.job.workload->baseline : ""};
+  if (m.launches) row.push_back(std::to_string(*m.launches));
+  if (!m.job.tuning.empty()) row.push_back(m.job.tuning);
+  return row;
 }
 
 void print_as_tables(const bench::Request& request, const bench::Report& report) {
@@ -110,13 +121,15 @@ void print_as_tables(const bench::Request& request, const bench::Report& report)
     }
     std::vector<Row> rows = {
         {"workload", "tokens", "kernel", "us/call", "us/token/head", "of", "limit", "per token"}};
+    if (request.device != GDN_DEVICE_CPU) rows[0].emplace_back("launches");
+    if (!request.tunings.front().empty()) rows[0].emplace_back("tuning");
     for (const Measurement& m : report.measurements) {
       if (m.limits.threads == limits.threads) rows.push_back(to_row(m));
     }
-    print_table("lrlrrrll", rows);
+    print_table("lrlrrrllrl", rows);
   }
   for (const Measurement& m : report.measurements) {
-    if (m.journal_bytes == 0) continue;
+    if (m.job.workload->name != "verify-tree") continue;
     const auto journal = static_cast<double>(m.journal_bytes);
     const auto states = static_cast<double>(state_per_node_bytes(m.job));
     std::printf("\nThe journal takes %.0f KiB; a state per node takes %.0f KiB, %.0f times that.\n",
@@ -139,6 +152,7 @@ std::string benchmark_choices() {
   for (const bench::Workload& workload : bench::workloads()) {
     text += format("  %-22s%s\n", workload.name.c_str(), workload.about.c_str());
   }
+  text += "\nFor --tune:\n" + bench::describe_tuning_choices();
   text += "\nModels, the first being the default:";
   for (const harness::Model& model : harness::models()) text += "\n  " + bench::describe(model);
   return text;

@@ -8,7 +8,7 @@
 
 namespace cli {
 
-enum ExitStatus : int { kFine = 0, kCheckFailed = 1, kBadInput = 2 };
+enum ExitStatus : int { kFine = 0, kCheckFailed = 1, kBadInput = 2, kDeviceError = 3 };
 
 // The command line as it was typed. Each subcommand reads the fields that it has flags for.
 struct Arguments {
@@ -31,6 +31,7 @@ struct Arguments {
   std::string states;
   std::string dtype;
   std::optional<double> seconds;
+  std::vector<std::string> tunings;  // NAME=VALUE,VALUE...
 };
 
 ExitStatus info(const Arguments& arguments);

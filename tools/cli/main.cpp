@@ -1,10 +1,9 @@
 // The command line of `gdnkit`.
-#include <gdnkit/gdn.h>
-
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <cstdio>
+#include <gdnkit/gdn.hpp>
 #include <new>
 
 #include "cli/commands.hpp"
@@ -80,6 +79,8 @@ void add_bench(CLI::App& app, Arguments& arguments) {
       ->check(CLI::IsMember({"f32", "bf16", "f16"}));
   app.add_option("--seconds", arguments.seconds, "How long to measure at each thread count")
       ->check(CLI::Range(0.0, 86400.0).description(""));
+  add_list(app, "--tune", arguments.tunings, "Override or sweep a GPU's tuning; repeatable")
+      ->type_name("NAME=VALUE[,VALUE...]");
   add_json(app, arguments);
   app.footer(cli::benchmark_choices());
 }
@@ -100,7 +101,7 @@ int parse_and_run(int argc, char** argv) {
   add_bench(bench, arguments);
   CLI::App& demo = *app.add_subcommand("demo", "Take a layer through the life of a request");
   add_kernel(demo, arguments, "Force a kernel")->expected(1);
-  app.footer("Exit status: 0 fine, 1 a check failed, 2 bad input or usage.");
+  app.footer("Exit status: 0 fine, 1 a check failed, 2 bad input or usage, 3 a kernel faulted.");
 
   try {
     app.parse(argc, argv);
@@ -126,6 +127,9 @@ int main(int argc, char** argv) {
     std::perror("gdnkit: standard output");
   } catch (const std::bad_alloc&) {
     std::fputs("gdnkit: out of memory\n", stderr);
+  } catch (const gdnkit::Error& error) {
+    std::fprintf(stderr, "gdnkit: %s\n", error.what());
+    if (error.status() == GDN_DEVICE_ERROR) return cli::kDeviceError;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "gdnkit: %s\n", error.what());
   }
