@@ -45,10 +45,12 @@ bench:
 	scripts/install-native-ggml $(BUILD)/native-ggml $(JOBS)
 	.venv/bin/python -m bench --ggml $(BUILD)/native-ggml/bin $(ARGS)
 
-# For a machine with a GPU. Alone of these commands it installs nothing, so it needs no network, and
-# it does not insist on Ninja.
+# For a machine with a GPU. Alone of these commands it installs nothing, so it needs no network.
+# docs/gpu-check.md explains the variables. The emulator is part of the everyday build.
 gpu-check:
-	CMAKE_GENERATOR="Unix Makefiles" scripts/gpu-check $(BUILD)-gpu-check $(JOBS) $(GPU_KIT)
+	scripts/gpu-check $(BUILD)$(if $(filter emulator,$(DEVICE)),,-gpu-check) $(JOBS) $(GPU_KIT) \
+	  $(if $(STAGES),--stages $(STAGES)) $(if $(OUT),--out '$(OUT)') $(DEVICE:%=--device %) \
+	  $(if $(TESTS),--tests '$(TESTS)') $(STAGE_SECONDS:%=--stage-seconds %)
 
 # Copies the libraries that gpu-check needs into a directory that can be carried to such a machine.
 gpu-kit:
