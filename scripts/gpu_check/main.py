@@ -21,6 +21,7 @@ from .summary import summarize
 
 STAGES = ("tests", "speed", "python", "sanitizers")
 STAGE_SECONDS = 450  # which leaves time to find the GPU and to end a hang within 8 minutes
+ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -40,14 +41,20 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def unwind(received: int, _frame: object) -> None:
+    """Commands have process groups of their own, so only their `with` blocks can end them."""
+    for number in ENDING_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)  # a second one would cut that short
+    sys.exit(128 + received)
+
+
 def prepare_environment() -> None:
     rocm = os.environ.get("ROCM_PATH", "/opt/rocm")
     os.environ["PATH"] += f":/usr/local/cuda/bin:{rocm}/bin"
     os.environ["CMAKE_GENERATOR"] = "Ninja" if shutil.which("ninja") else "Unix Makefiles"
     os.environ["PYTHONUNBUFFERED"] = "1"
-    # Steps have process groups of their own, so a signal has to unwind the stack to end them.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    for number in ENDING_SIGNALS:
+        signal.signal(number, unwind)
 
 
 def exit_status(results: Results, stages: list[str]) -> int:
