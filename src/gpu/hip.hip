@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "gpu/backend.hpp"
+#include "gpu/hip_targets.hpp"
 
 #if defined(GDN_HIP_CDNA)
 #include "gpu/arch/cdna.hpp"
@@ -41,21 +42,12 @@ const char* text_of(hipError_t error) {
   return hipGetErrorString(error);
 }
 
-// The targets for which platform/hip.hpp has a matrix instruction.
-bool has_matrix_units(std::string_view target) {
-  for (const char* known : {"gfx90a", "gfx942", "gfx950", "gfx11", "gfx1200", "gfx1201"}) {
-    if (target.starts_with(known)) return true;
-  }
-  return false;
-}
-
 const char* describe(int device, DeviceTraits& traits) {
   hipDeviceProp_t properties;
   if (const char* error = text_of(hipGetDeviceProperties(&properties, device))) return error;
-  const std::string_view name = properties.gcnArchName;
-  const std::string_view target = name.substr(0, name.find(':'));
+  const std::string_view target = target_for(properties.gcnArchName, GDN_HIP_TARGETS);
   // The runtime may abort when asked for a kernel that it has no code for.
-  if (std::string_view(GDN_HIP_TARGETS).find(target) == std::string_view::npos) {
+  if (target.empty()) {
     return "this build has no code for the GPU; add it to GDNKIT_HIP_ARCHITECTURES";
   }
   // A launch may have 2^32 - 1 threads.

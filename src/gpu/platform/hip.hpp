@@ -110,21 +110,23 @@ GDN_DEVICE void await_copies() {}
 
 // A WMMA is opaque so that it stays where it is written. The compiler would put it off until its
 // result is used, and keep every operand in registers until then.
-#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
+#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__) || defined(__gfx9_4_generic__)
 #define GDN_HIP_CDNA
 GDN_DEVICE Floats<4> mfma_16x16x16(Words<2> a, Words<2> b, Floats<4> c) {
   return same_bits<Floats<4>>(__builtin_amdgcn_mfma_f32_16x16x16bf16_1k(
       same_bits<Native<short, 4>>(a), same_bits<Native<short, 4>>(b),
       same_bits<Native<float, 4>>(c), 0, 0, 0));
 }
-#elif defined(__GFX11__)
+#elif defined(__GFX11__) && !defined(__gfx1170__) && !defined(__gfx1171__) && \
+    !defined(__gfx1172__) && !defined(__gfx11_7_generic__)  // these have RDNA 4's WMMA
 #define GDN_HIP_RDNA3
 GDN_DEVICE Floats<8> wmma_rdna3(Words<8> a, Words<8> b, Floats<8> c) {
   return same_bits<Floats<8>>(opaque(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(
       same_bits<Native<short, 16>>(a), same_bits<Native<short, 16>>(b),
       same_bits<Native<float, 8>>(c))));
 }
-#elif defined(__gfx1200__) || defined(__gfx1201__)
+#elif defined(__GFX11__) || defined(__gfx1200__) || defined(__gfx1201__) || \
+    defined(__gfx12_generic__)
 #define GDN_HIP_RDNA4
 GDN_DEVICE Floats<8> wmma_rdna4(Words<4> a, Words<4> b, Floats<8> c) {
   return same_bits<Floats<8>>(opaque(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(

@@ -1,18 +1,22 @@
 set(GDNKIT_CUDA_ARCHITECTURES "" CACHE STRING
   "Such as 80;90. The default is those of 75;80;90;100;120 that nvcc knows")
 
-# The kernels use nothing newer than sm_80, so one pass of the front end serves every later GPU.
+# Machine code serves the later GPUs of its own major version. So an architecture also brings PTX if
+# it is the last, or if other GPUs lie before the next one, as sm_110 does between 100 and 120.
 function(gencode_flags result architectures)
+  list(REMOVE_DUPLICATES architectures)
+  list(SORT architectures COMPARE NATURAL ORDER DESCENDING)
   set(flags "")
+  set(next 9999)
   foreach(architecture IN LISTS architectures)
-    if(architecture LESS 80)
-      list(APPEND flags -gencode=arch=compute_${architecture},code=sm_${architecture})
-    else()
-      list(APPEND flags -gencode=arch=compute_80,code=sm_${architecture}
-        -gencode=arch=compute_80,code=compute_80)
+    list(APPEND flags -gencode=arch=compute_${architecture},code=sm_${architecture})
+    string(REGEX MATCH "^[0-9]+" number ${architecture})  # PTX for 90a would serve no other GPU
+    math(EXPR first_unserved "(${number} / 10 + 1) * 10")
+    if(next GREATER first_unserved)
+      list(APPEND flags -gencode=arch=compute_${number},code=compute_${number})
     endif()
+    set(next ${number})
   endforeach()
-  list(REMOVE_DUPLICATES flags)
   set(${result} ${flags} PARENT_SCOPE)
 endfunction()
 
@@ -39,7 +43,7 @@ function(add_cuda)
   endif()
   # -fmad=false: the same bits on every path need multiply-adds fused only where the source says so.
   set(command ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${host_compiler} -std=c++20 -O2 -fmad=false
-    -Xcompiler=-fPIC,-fvisibility=hidden -Xfatbin=-compress-all ${gencode})
+    -Xcompiler=-fPIC,-fvisibility=hidden -Xfatbin=-compress-all --threads=0 ${gencode})
   probe_compiler(complaint toolchain/probe.cu ${command})
   if(complaint)
     skip_platform(CUDA "nvcc failed on a small C++20 kernel: ${complaint}")

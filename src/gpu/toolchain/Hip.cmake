@@ -1,5 +1,5 @@
 set(GDNKIT_HIP_ARCHITECTURES "" CACHE STRING
-  "Such as gfx942. The default is those of gfx90a;gfx942;gfx1100;gfx1151;gfx1201 that clang knows")
+  "Such as gfx942;gfx11-generic. The default is those of docs/gpu.md that clang knows")
 
 function(add_hip)
   if(CMAKE_CROSSCOMPILING OR NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
@@ -27,7 +27,11 @@ function(add_hip)
     -mllvm -amdgpu-early-inline-all=true -mllvm -amdgpu-function-calls=false)
   set(wanted ${GDNKIT_HIP_ARCHITECTURES})
   if(NOT wanted)
-    set(wanted gfx90a gfx942 gfx1100 gfx1151 gfx1201)
+    set(wanted gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1101 gfx1102 gfx1150 gfx1151 gfx1200 gfx1201)
+  endif()
+  # Only where it is needed, since older runtimes cannot load this version.
+  if(wanted MATCHES "-generic")
+    list(APPEND command -mcode-object-version=6)
   endif()
   set(targets "")
   foreach(target IN LISTS wanted)
