@@ -11,7 +11,8 @@ from gdnkit._rule import Inputs, Options, Outputs, Shapes, allocate, compute, sh
 _SCHEMA = (
     "(Tensor?[] inputs, bool per_channel_gate, str gate, float gate_bound, str beta_form, "
     "bool qk_l2norm, float? scale, str state_layout, str precision, str? kernel, "
-    "bool typed_like_q, bool final_state, int chunk_size, bool static_chunks=False) -> Tensor[]"
+    "bool typed_like_q, bool final_state, int chunk_size, bool static_chunks=False, "
+    "*, SymInt? max_seqlen=None) -> Tensor[]"
 )
 
 
@@ -22,12 +23,12 @@ def _regroup(tensors: list[Any], *rest: Any) -> tuple[Inputs, Options, Outputs, 
 
 
 @torch.library.custom_op("gdnkit::delta_rule", mutates_args=(), schema=_SCHEMA)
-def _operator(*arguments: Any) -> list[Any]:
-    return compute(*_regroup(*arguments))
+def _operator(*arguments: Any, max_seqlen: int | None = None) -> list[Any]:
+    return compute(*_regroup(*arguments), max_seqlen)
 
 
 @_operator.register_fake
-def _shapes(*arguments: Any) -> list[Any]:
+def _shapes(*arguments: Any, max_seqlen: int | None = None) -> list[Any]:
     inputs, _, outputs, shapes = _regroup(*arguments)
     results = allocate(inputs, outputs, shapes)
     if outputs.chunk_size:
@@ -41,11 +42,13 @@ def _shapes(*arguments: Any) -> list[Any]:
     return results
 
 
-def traced(inputs: Inputs, options: Options, outputs: Outputs) -> list[Any]:
+def traced(inputs: Inputs, options: Options, outputs: Outputs, max_seqlen: int | None) -> list[Any]:
     for name, tensor in zip(Inputs._fields, inputs, strict=True):
         if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
             raise ValueError(f"{name}: requires a gradient, and gdnkit has no backward pass")
-    results: list[Any] = torch.ops.gdnkit.delta_rule(list(inputs), *options, *outputs)
+    results: list[Any] = torch.ops.gdnkit.delta_rule(
+        list(inputs), *options, *outputs, max_seqlen=max_seqlen
+    )
     return results
 
 

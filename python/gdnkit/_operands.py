@@ -31,6 +31,7 @@ class Operands(TypedDict, total=False):
     A_log: Array | None  # [Hv]
     dt_bias: Array | None  # [Hv], or [Hv, K] with per_channel_gate
     cu_seqlens: Indices | None  # [N + 1]; the tokens after its last entry are padding
+    max_seqlen: int | None  # no sequence is longer; on a GPU it spares launches and workspace
     pool: States | None  # both state_in and state_out
     state_in: States | None
     state_out: States | None

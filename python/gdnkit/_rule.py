@@ -79,7 +79,9 @@ def allocate(inputs: Inputs, outputs: Outputs, shapes: Shapes) -> list[Any]:
     return [o, empty(o, shapes[2], "float32")] if outputs.final_state else [o]
 
 
-def compute(inputs: Inputs, options: Options, outputs: Outputs, shapes: Shapes) -> list[Any]:
+def compute(
+    inputs: Inputs, options: Options, outputs: Outputs, shapes: Shapes, max_seqlen: int | None
+) -> list[Any]:
     """o, then the final state and the states that enter the chunks, each if it is wanted."""
     q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens = inputs
     plan = _plan(shapes[0], options, device_of(q), _native.kernel_from_environment())
@@ -93,6 +95,7 @@ def compute(inputs: Inputs, options: Options, outputs: Outputs, shapes: Shapes) 
         "A_log": A_log,
         "dt_bias": dt_bias,
         "cu_seqlens": cu_seqlens,
+        "max_seqlen": max_seqlen,
         "o": results[0],
         "state_in": initial_state,
         "state_out": results[1] if outputs.final_state else None,

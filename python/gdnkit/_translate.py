@@ -26,8 +26,9 @@ def delta_rule(
     state_v_first: bool,
 ) -> tuple[Any, ...]:
     """Returns (o, final state or None), and the chunks' states third if they are wanted."""
-    precision, kernel = "precise", None
+    precision, kernel, max_seqlen = "precise", None, None
     if keywords:
+        max_seqlen = keywords.pop("max_seqlen", None)
         precision, kernel, state_v_first = _read_keywords(keywords, state_v_first)
     if allow_neg_eigval and not beta_sigmoid:
         raise ValueError("allow_neg_eigval=True requires use_beta_sigmoid_in_kernel=True")
@@ -52,9 +53,9 @@ def delta_rule(
     if _is_compiling() and not isinstance(inputs.q, np.ndarray):
         from gdnkit import _compile
 
-        results = _compile.traced(inputs, options, outputs)
+        results = _compile.traced(inputs, options, outputs, max_seqlen)
     else:
-        results = compute(inputs, options, outputs, shapes)
+        results = compute(inputs, options, outputs, shapes, max_seqlen)
     return tuple(results) if outputs.final_state else (results[0], None, *results[1:])
 
 

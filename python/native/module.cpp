@@ -85,6 +85,7 @@ class Plan {
     keep_this_thread_at_shutdown();
     const Operands operands(plan_, device_, arrays);
     gdnkit::Limits limits;
+    limits.max_seqlen = 1;  // the default, 0, would stay unbounded
     limits.cover(operands.call());
     limits.threads = threads != 0 ? threads : operands.torch_threads();
 

@@ -14,6 +14,18 @@ std::string device_name(Device device) {
   return gpu ? "cuda:" + std::to_string(device.index) : "another device";
 }
 
+// An array is refused even if it holds one integer, since reading it would wait for its GPU.
+std::int64_t read_integer(std::string_view name, nb::handle value) {
+  if (PyIndex_Check(value.ptr()) == 0 || nb::hasattr(value, "__len__") ||
+      nb::isinstance<nb::bool_>(value)) {
+    refuse(PyExc_TypeError, name,
+           std::string("found ") + nb::inst_name(value).c_str() + ", expected an int");
+  }
+  const Py_ssize_t integer = PyNumber_AsSsize_t(value.ptr(), nullptr);  // saturates
+  if (integer == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return integer;
+}
+
 }  // namespace
 
 Operands::Operands(const gdnkit::Plan& plan, Device device, const nb::dict& arrays)
@@ -28,6 +40,10 @@ void Operands::set(const gdnkit::Plan& plan, std::string_view name, nb::handle v
   if (const Operand* operand = find_operand(name)) {
     if (operand->is_fused()) return set_fused(plan, operand, value);
     operand->view(call_) = view_of(name, value, operand->is_written());
+    return;
+  }
+  if (name == "max_seqlen") {
+    call_.max_seqlen = read_integer(name, value);
     return;
   }
   if (name != "journal") refuse(PyExc_TypeError, name, "not an operand on this device");

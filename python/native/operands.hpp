@@ -13,7 +13,8 @@ namespace gdn::python {
 // The dict must outlive this. Destroy it with the GIL held.
 class Operands {
  public:
-  // Keys are fused names from the table of operands; entries that are None are absent.
+  // Keys are fused names from the table of operands, "journal" or "max_seqlen". Entries that are
+  // None are absent.
   Operands(const gdnkit::Plan& plan, Device device, const nb::dict& arrays);
 
   [[nodiscard]] const gdn_call& call() const { return call_; }

@@ -89,3 +89,18 @@ def test_an_input_that_needs_a_gradient_is_refused():
     x["v"].requires_grad_()
     with pytest.raises(Exception, match="v: requires a gradient"):
         compiled(gdnkit.chunk_gated_delta_rule)(**x)
+
+
+def test_max_seqlen_reaches_the_library_without_a_new_graph():
+    def block(x, cu_seqlens, bound):
+        return gdnkit.chunk_gated_delta_rule(**x, cu_seqlens=cu_seqlens, max_seqlen=bound)[0]
+
+    x, cu_seqlens = inputs(batch=1, length=9), torch.tensor([0, 3, 9])
+    graph = compiled(block, dynamic=True)
+    assert torch.equal(graph(x, cu_seqlens, 6), block(x, cu_seqlens, None))
+    for function in block, graph:
+        with (
+            torch.compiler.set_stance("fail_on_recompile"),
+            pytest.raises(ValueError, match=r"max_seqlen \(5\)"),
+        ):
+            function(x, cu_seqlens, 5)

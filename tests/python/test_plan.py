@@ -137,6 +137,21 @@ def test_reproducible_layer_gives_the_same_bits_however_it_is_cut(layer):
     assert torch.equal(pieces.history[0], rows[-3:, :CHANNELS].T)
 
 
+@pytest.mark.parametrize("bound", [None, 0, 6, np.int32(7), 2**70])
+def test_max_seqlen_changes_no_bit(layer, bound):
+    plan, rows, x, weights = layer
+    views = plan.split_qkv(rows)
+    calls = [
+        lambda **more: plan.run(*views, **x, **weights, **more),
+        lambda **more: plan.verify(*views, **x, **weights, **more)[0],
+        lambda **more: plan.convolve(*views, conv_weight=weights["conv_weight"], **more)[2],
+    ]
+    for call in calls:
+        assert torch.equal(call(cu_seqlens=[0, 3, 9], max_seqlen=bound), call(cu_seqlens=[0, 3, 9]))
+        with pytest.raises(ValueError, match="max_seqlen"):
+            call(cu_seqlens=[0, 3, 9], max_seqlen=5)
+
+
 def test_layer_operands_are_checked(layer):
     plan, rows, x, weights = layer
     with pytest.raises(TypeError, match="pool: found a bare array"):
@@ -159,6 +174,12 @@ def test_layer_operands_are_checked(layer):
         ({"slots": [2**70]}, TypeError, "slots"),
         ({"slots": [0.5]}, TypeError, "integer"),
         ({"parent_ids": [-1, 0, 2]}, ValueError, "parent_ids"),
+        ({"max_seqlen": 2}, ValueError, "max_seqlen: found 2, expected 0 or at least the 3"),
+        ({"max_seqlen": 1, "cu_seqlens": [0, 1, 3]}, ValueError, "sequence 1.*max_seqlen"),
+        ({"max_seqlen": -1}, ValueError, "max_seqlen: found -1"),
+        ({"max_seqlen": 3.0}, TypeError, "max_seqlen: found float, expected an int"),
+        ({"max_seqlen": True}, TypeError, "max_seqlen: found bool"),
+        ({"max_seqlen": torch.tensor(3)}, TypeError, "max_seqlen: found .*Tensor"),
         ({"threads": -1}, ValueError, "threads"),
         ({"out": np.broadcast_to(np.float32(0), (3, 4, 24))}, ValueError, "o: found a read-only"),
         ({"out": np.zeros((3, 4, 24), np.float32)[::-1]}, ValueError, "o.*stride"),
