@@ -36,7 +36,7 @@ lint: configure-tests
 	scripts/lint $(BUILD) $(JOBS)
 
 test-python: build
-	scripts/install-python $(BUILD)
+	scripts/install-python $(BUILD) --emulator
 	GDNKIT_COMMAND=$(BUILD)/bin/gdnkit .venv/bin/python -m pytest
 
 # ARGS="--quick" or ARGS="--filter REGEX" measures less, and leaves docs/ alone.

@@ -57,3 +57,7 @@ add_subdirectory(api)
 add_subdirectory(reference)
 add_subdirectory(cpu)
 add_subdirectory(gpu)
+
+if(TARGET gdnkit_emulator)  # for the Python package's tests
+  export(TARGETS gdnkit_with_emulator FILE ${PROJECT_BINARY_DIR}/gdnkit-with-emulator.cmake)
+endif()

@@ -74,7 +74,11 @@ def indices(name: str, device: str, values: Sequence[Any]) -> Any:
         return array
     import torch
 
-    return torch.from_numpy(array).to(device)
+    from gdnkit._gpu import memory_of
+
+    if isinstance(values, range) and values:  # without a copy, which a graph could not capture
+        return torch.arange(values.start, values.stop, values.step, device=memory_of(device))
+    return torch.from_numpy(array).to(memory_of(device))
 
 
 def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:

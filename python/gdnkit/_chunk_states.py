@@ -52,7 +52,9 @@ def run_with_chunk_states(
     plan._call(plan._compiled.run, fields, 0, results if static else [*results, states])
 
     rows = xp.where(counts > 0, first_chunks[:-1], total).clip(0, total)
-    if initial_state is not None and xp is not np:
+    if initial_state is None:  # a plain 0 would be copied from the host, which no graph captures
+        initial_state = full(states, shape[1:], 0, None)
+    elif xp is not np:
         initial_state = xp.as_tensor(initial_state).to(states.dtype)
-    states[rows] = 0 if initial_state is None else initial_state
+    states[rows] = initial_state
     return states[:total].reshape(batch, total // max(batch, 1), *shape[1:])

@@ -34,9 +34,10 @@ Device dlpack_device(std::int32_t device, int index) {
 }
 
 nb::tuple kernel_fields(const gdn_kernel_info& info) {
-  const char* device = info.device == GDN_DEVICE_CUDA  ? "cuda"
-                       : info.device == GDN_DEVICE_HIP ? "hip"
-                                                       : "cpu";
+  const char* device = info.device == GDN_DEVICE_CUDA       ? "cuda"
+                       : info.device == GDN_DEVICE_HIP      ? "hip"
+                       : info.device == GDN_DEVICE_EMULATOR ? "emulator"
+                                                            : "cpu";
   return nb::make_tuple(info.name, device, info.algorithm, info.available != 0, info.reason);
 }
 

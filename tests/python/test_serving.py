@@ -4,7 +4,6 @@ import pytest
 import torch
 
 import gdnkit
-from gdnkit import _gpu, _rule
 from oracle import assert_close, inputs, recurrence
 
 SIZES = {"key_heads": 2, "value_heads": 4, "key_dim": 16, "value_dim": 24}
@@ -51,32 +50,3 @@ def test_a_commit_drops_a_request(slots, commit):
     draft.commit(**commit)
     assert_close(pool[0], states[0, -1])
     assert (pool[1] == 7).all()
-
-
-@pytest.fixture
-def skipping_plan(monkeypatch):
-    """Stands for a GPU that skips every sequence. New memory holds NaN meanwhile."""
-    plan = gdnkit.Plan(**SIZES)
-    vars(plan)["_gpu_index"] = 0
-    monkeypatch.setattr(_gpu, "call", lambda *_: None)
-    monkeypatch.setattr(_rule, "_plan", lambda *_: plan)
-    torch.use_deterministic_algorithms(True)
-    yield plan
-    torch.use_deterministic_algorithms(False)
-
-
-def test_a_sequence_that_a_gpu_skips_gives_zeros(skipping_plan):
-    x, bad = inputs(batch=1, length=40), torch.tensor([0, 99])
-    assert skipping_plan.run(**x).isnan().all()  # without an index nothing can be skipped
-    outputs = [
-        skipping_plan.run(**x, cu_seqlens=bad),
-        skipping_plan.verify(**x, parent_ids=[[7] * 40])[0],
-        *skipping_plan.convolve(x["q"], x["k"], x["v"], cu_seqlens=bad),
-        *gdnkit.fused_recurrent_gated_delta_rule(**x, cu_seqlens=bad, output_final_state=True),
-    ]
-    wanted = {"output_final_state": True, "return_intermediate_states": True, "chunk_size": 16}
-    for use_graph in False, True:
-        outputs += gdnkit.chunk_gated_delta_rule(**x, cu_seqlens=bad, use_graph=use_graph, **wanted)
-    assert all((output == 0).all() for output in outputs)
-    out = torch.ones_like(x["v"])
-    assert (skipping_plan.run(**x, cu_seqlens=bad, out=out) == 1).all()

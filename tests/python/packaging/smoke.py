@@ -12,6 +12,7 @@ package = Path(gdnkit.__file__).parent
 assert package.is_relative_to(sys.prefix), package
 assert (package / "py.typed").exists() and (package / "_native.pyi").exists()
 assert importlib.util.find_spec("torch") is None
+assert all(kernel.device != "emulator" for kernel in gdnkit.kernels())
 
 # With q = k = 1, no decay and beta = 0.5, each token moves the state halfway to its value.
 ones, gates = np.ones((1, 3, 1, 1), np.float32), np.ones((1, 3, 1), np.float32)

@@ -1,0 +1,1 @@
+"""gdnkit beside flash-linear-attention on a GPU, timed by graph replay."""
