@@ -58,6 +58,7 @@ gpu-kit:
 	mkdir -p $(GPU_KIT)
 	dpkg --listfiles $(KIT_PACKAGES) | sed -n 's|^/usr/|usr/|p' | grep -v '^usr/share/doc' | \
 	  tar -C / --no-recursion --files-from - -cf - | tar -C $(GPU_KIT) -xf -
+	scripts/gpu-kit-wheels $(GPU_KIT) $(KIT_PYTHON)
 
 clean:
 	rm -rf $(BUILD)
