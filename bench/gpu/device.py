@@ -38,9 +38,14 @@ def opened(name: str) -> Iterator[Device]:
         yield Device(name, torch.cuda, torch.device("cuda", torch.cuda.current_device()))
         return
     cuda, memory = EmulatedCuda(), torch.device("cpu")
-    seam = {"cuda": cuda, "platform": lambda: name, "memory_of": lambda _: memory}
     with (
-        mock.patch.multiple(_gpu, **seam, call=cuda.capturable(_gpu.call)),
+        mock.patch.multiple(
+            _gpu,
+            cuda=cuda,
+            platform=lambda: name,
+            memory_of=lambda _: memory,
+            call=cuda.capturable(_gpu.call),
+        ),
         mock.patch.object(_rule, "device_of", lambda _: "cuda:0"),
     ):
         yield Device(name, cuda, memory)

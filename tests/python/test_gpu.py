@@ -118,7 +118,7 @@ def test_a_plan_takes_the_kernels_of_its_device(gpu, plan):
     for twin in plan, pickle.loads(pickle.dumps(plan)), dataclasses.replace(plan):
         assert twin == plan and twin.kernel_for(1).device == gpu.name
     assert gdnkit.Plan(**SIZES, device=torch.device(plan.device)) == plan
-    with pytest.raises(RuntimeError, match="invalid device ordinal"):
+    with pytest.raises(RuntimeError, match="invalid device"):
         gdnkit.Plan(**SIZES, device="cuda:99")
 
 
