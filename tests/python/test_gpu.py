@@ -211,6 +211,17 @@ def test_a_sequence_beyond_max_seqlen_is_skipped(plan, put):
     assert_same(o[:2], reference(SIZES).run(**x)[:2])
 
 
+def test_a_decode_asks_for_none_of_the_chunked_kernels_workspace(plan, put, launches):
+    recurrent = dataclasses.replace(plan, kernel=plan.kernel_for(1).name)
+    decode = {"cu_seqlens": range(65), **put(packed(64))}
+    recurrent.run(**decode, max_seqlen=1)
+    plan.run(**decode, max_seqlen=1)
+    plan.run(**decode)
+    plan.run(**put(inputs(batch=64, length=1)))
+    least, bounded, unbounded, batched = (launch.workspace_bytes for launch in launches)
+    assert batched <= bounded == least < unbounded
+
+
 def test_a_bad_status_word_is_refused(plan, put):
     x = put(packed(1))
     for status in put(torch.zeros(1)), put([]), torch.empty(1, dtype=torch.int32, device="meta"):
