@@ -129,7 +129,9 @@ struct Problem : Batch, Inputs, Parents, SnapshotList {
   // The least that cover it.
   [[nodiscard]] gdn_limits limits(int threads) const {
     const int drafts = needs_room_for_drafts() ? 1 : 0;
-    return {sizeof(gdn_limits), tokens, sequences, snapshot_count, threads, drafts, longest};
+    // The norm alone keeps nothing for a token, and knows of no max_seqlen.
+    const int64_t held = operation.sized_by == SizedBy::kValues ? 0 : tokens;
+    return {sizeof(gdn_limits), held, sequences, snapshot_count, threads, drafts, longest};
   }
 
   [[nodiscard]] bool writes_state(const Sequence& sequence) const {

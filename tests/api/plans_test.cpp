@@ -211,6 +211,17 @@ TEST(Sizes, CoverOnlyRaisesLimits) {
       (Shape{7, 9, 2, 5, 1}));
 }
 
+TEST(Sizes, CoverRaisesABoundOnLengthsAndSetsNone) {
+  Rig rig = plain_rig();
+  gdnkit::Limits unbounded, bounded;
+  bounded.max_seqlen = 1;
+  rig.call.max_seqlen = 4;
+  EXPECT_EQ(unbounded.cover(rig.call).max_seqlen, 0);
+  EXPECT_EQ(bounded.cover(rig.call).max_seqlen, 4);
+  rig.call.max_seqlen = 0;
+  EXPECT_EQ(bounded.cover(rig.call).max_seqlen, 7);
+}
+
 TEST(Sizes, TheJournalIsFortyTimesSmallerThanAStatePerNode) {
   gdnkit::Limits limits;
   limits.tokens = 16;

@@ -184,6 +184,20 @@ TEST(Refusals, TokenIndices) {
   }
 }
 
+TEST(Refusals, MaxSeqlen) {
+  for (const Operation operation : {gdn_run, gdn_verify, gdn_convolve}) {
+    expect_refusals(operation, {{"max_seqlen: found -1", [](Rig& r) { r.call.max_seqlen = -1; }},
+                                {"cu_seqlens: found 4 tokens in sequence 2",
+                                 [](Rig& r) { r.call.max_seqlen = 3; }}});
+  }
+  Rig one_sequence(2, 4, 8, 6);
+  one_sequence.with_sequences({5}).prepare().call.cu_seqlens = {};
+  one_sequence.call.max_seqlen = 4;
+  expect_refusal(one_sequence, gdn_run, "max_seqlen: found 4");
+  one_sequence.call.max_seqlen = 5;
+  EXPECT_EQ(one_sequence.perform(gdn_run), GDN_OK) << gdn_last_error();
+}
+
 TEST(Refusals, Slots) {
   expect_refusals(
       gdn_run, {{"read_slots[1]: found -2", [](Rig& r) { put(r.call.read_slots, 1, -2); }},

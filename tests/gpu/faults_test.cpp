@@ -64,6 +64,29 @@ GPU_KERNEL_TEST(bad_offsets_skip_only_the_sequences_they_touch) {
   expect_skips(kernel, &gdn_call::cu_seqlens, "cu_seqlens", {0, 13, 5, 29, 32}, {1, 2});
 }
 
+// The workspace has no room for the chunks of the longer one.
+GPU_KERNEL_TEST(a_sequence_beyond_max_seqlen_is_skipped) {
+  const Case c = generate(kernel.small_recipe({3, 40, 13}, {{"gated_norm", "true"}}));
+  Placement pool = guarded();
+  pool.pool = true;
+  const Result sound = kernel.run(c, pool);
+  for (const int64_t bound : {3, 13}) {
+    Runner runner = kernel.bind(c, pool);
+    const Result before = runner.result();
+    runner.call().max_seqlen = bound;
+    runner.resize_workspace();
+    runner.launch();
+    expect_error([&] { runner.finish(); }, "cu_seqlens");
+    const Result after = runner.result();
+    for (int64_t n = 0; n < 3; ++n) {
+      const int64_t first = c.offsets()[n], length = c.lengths()[n];
+      const Result& wanted = length > bound ? before : sound;
+      expect_same_bits(after["o"].rows(first, length), wanted["o"].rows(first, length), "o");
+      expect_same_bits(after["final_state"].rows(n, 1), wanted["final_state"].rows(n, 1), "state");
+    }
+  }
+}
+
 GPU_KERNEL_TEST(a_snapshot_may_not_take_a_slot_of_the_pool_that_is_in_use) {
   Recipe recipe = kernel.small_recipe({2, 2});
   recipe.snapshot_at = {3};

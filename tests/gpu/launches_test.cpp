@@ -1,5 +1,6 @@
 // The shapes of launch that the GPU code chooses between, and its promises about streams.
-#include "kernel.hpp"
+#include "random_calls.hpp"
+#include "tuned.hpp"
 
 namespace tests {
 namespace {
@@ -40,6 +41,45 @@ GPU_KERNEL_TEST(same_bits_from_narrow_and_wide_blocks) {
   const Result alone = kernel.run(chain_of(batch, 0, iota(0, 40)));
   expect_same_bits(together["o"].rows(0, 40), alone["o"], "o");
   expect_same_bits(together["final_state"].rows(0, 1), alone["final_state"], "final_state");
+}
+
+// Two tasks for each looping block, and a NaN that the output warps have to hear of.
+GPU_KERNEL_TEST(same_bits_from_every_shape_of_the_scan) {
+  if (!kernel.name().ends_with("chunked")) throw Declined("it has no scan");
+  for (const char* precision : {"fast", "precise"}) {
+    Recipe recipe{.value_dim = 48, .lengths = {133, 40, 33}, .options = {{"precision", precision}}};
+    recipe.dtype = GDN_BF16;
+    Case c = generate(recipe);
+    c.inputs["v"].set(170 * c["v"].row_size(), kNan);
+    const Tuned plainest("scanning_warps=4,chunks_ahead=0");
+    const Result expected = kernel.run(c);
+    expect_within_bounds(c, expected, answers(c));
+    for (const char* shape :
+         {"scanning_warps=1,chunks_ahead=2,looping_blocks=1", "scanning_warps=2,chunks_ahead=1",
+          "scanning_warps=2,chunks_ahead=2,output_warps=0"}) {
+      const Tuned tuned(shape);
+      expect_same_bits(kernel.run(c).outputs, expected.outputs);
+    }
+  }
+}
+
+// Dense tensors take the kernels for heads of 128, and scattered ones those for any heads.
+GPU_KERNEL_TEST(same_bits_from_the_kernels_for_fixed_heads) {
+  Random random = kernel.random();
+  for (int round = 0; round < kernel.scaled(16, 2); ++round) {
+    Recipe recipe{.value_heads = 2, .lengths = {35, 3}, .options = random_options(random)};
+    if (round % 4 < 2) recipe.options.merge(models()[0].layer_recipe().options);
+    recipe.options["precision"] = random.pick({"precise", "fast"});
+    recipe.per_channel_gate = round % 2 == 1;
+    recipe.dtype = random.pick({GDN_F32, GDN_BF16, GDN_F16});
+    recipe.snapshot_at = {20, 36};
+    if (random.one_in(2)) recipe.last_accepted = {33, 1};
+    recipe.seed = random.bits();
+    const Case c = generate(recipe);
+    const Result fixed = kernel.run(c, guarded(Strides::kDense));
+    expect_within_bounds(c, fixed, answers(c));
+    expect_same_bits(kernel.run(c, guarded(Strides::kScattered)).outputs, fixed.outputs);
+  }
 }
 
 // A grid's second and third axes end at 65,535. The emulator needs seconds for this, and its launch
