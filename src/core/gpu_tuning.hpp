@@ -32,7 +32,8 @@ struct GpuTuning {
   int32_t chunks_ahead = 2;  // that the scan fetches, if shared memory has the room
   // For each multiprocessor, in launches that know only a bound on their work and loop over it.
   int32_t looping_blocks = 8;
-  // Value columns in a block of the decode. 0: the most that leave no multiprocessor idle.
+  // Value columns in a block of the decode. 0: the most that still give over half of the
+  // multiprocessors a block.
   int32_t decode_values = 0;
   // Up to so many sequences, each block of a decode checks the indices itself, and saves a launch.
   int32_t self_checked_sequences = 1024;

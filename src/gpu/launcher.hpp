@@ -55,13 +55,18 @@ class Launcher {
     Arena arena = workspace_.rest;
     const RecurrentRoom room(arena, options_, tuning_, problem_.limits(1), has_trees());
     const bool some_chunked = workspace_.chunked_sizes.scans > 0;
+    if (some_chunked && !queue_.device.has_matrix_units) {
+      queue_.error = "the plan was made for a GPU with matrix units, and the current one has none";
+      return;
+    }
     const bool self_checked = !some_chunked && room.passes.count() == 1 && !problem_.has_drafts() &&
                               problem_.snapshot_count == 0 && problem_.sequences > 0 &&
                               problem_.sequences <= tuning_.self_checked_sequences;
     if (!self_checked) check();
     if (problem_.sequences == 0) return;  // it is all padding
     if (!some_chunked && room.passes.count() == 1 && is_plain_decode(problem_)) {
-      return launch_decode(queue_, problem_, tuning_, self_check(self_checked, 0),
+      const PatchShape shape = decode_shape(problem_, queue_.device, tuning_);
+      return launch_decode(queue_, problem_, shape, self_check(self_checked, shape),
                            normalizes() ? room.unnormalized : Tensor{});
     }
     if (some_chunked) ChunkedLauncher<Runtime>(queue_, problem_, tuning_, workspace_).run();
@@ -120,21 +125,19 @@ class Launcher {
 
   [[nodiscard]] bool normalizes() const { return options_.gated_norm && problem_.o; }
 
-  // For a grid of so many blocks before those of the padding.
-  [[nodiscard]] SelfCheck self_check(bool needed, int64_t blocks) const {
+  [[nodiscard]] SelfCheck self_check(bool needed, const PatchShape& shape) const {
     return {{problem_, status_word_},
             schedule_.entries,
             needed,
             problem_.o,
-            blocks,
+            shape.blocks(problem_.sequences, options_),
             needed ? Padding::blocks(problem_, queue_.device) : 0};
   }
 
   void recur(const RecurrentRoom& room, const TokenPass& tokens, bool self_checked) {
     const PatchShape shape(Heads::of<kAnyDim>(options_));
-    const int64_t blocks = shape.blocks(problem_.sequences, options_);
     const RecurrentArguments args = {.source = Source(problem_),
-                                     .check = self_check(self_checked, blocks),
+                                     .check = self_check(self_checked, shape),
                                      .chunked = schedule_.chunked,
                                      .tokens = tokens,
                                      .state_in = problem_.state_in,
@@ -149,8 +152,8 @@ class Launcher {
                                      .links = workspace_.links,
                                      .snapshots = problem_.snapshots,
                                      .journal = new_journal(problem_)};
-    queue_.template run<RecurrentKernel>(args, {blocks + args.check.padding_blocks, shape.threads,
-                                                RecurrentWalk::shared_bytes(options_, shape)});
+    queue_.template run<RecurrentKernel>(
+        args, {args.check.blocks(), shape.threads, RecurrentWalk::shared_bytes(options_, shape)});
   }
 
   // The norm of sequences of up to `longest` tokens that do not take chunks, if that is not 0.

@@ -140,7 +140,8 @@ struct RecurrentRoom {
                 const gdn_limits& limits, bool trees) {
     const int64_t row_bytes = int64_t{sizeof(float)} * options.value_heads * options.value_dim;
     if (trees) fork_levels = gpu::fork_levels(longest_sequence(limits));
-    const int64_t fork_bytes = trees ? pieces<int64_t>(row_bytes * options.key_dim, kSmallTree) : 0;
+    const int64_t fork_bytes =
+        fork_levels > 0 ? pieces<int64_t>(row_bytes * options.key_dim, kSmallTree) : 0;
     passes = Passes::within(pass_bytes(tuning), limits.tokens,
                             (options.gated_norm ? row_bytes : 0) + fork_bytes,
                             trees ? GDN_MAX_DRAFTS : 1);

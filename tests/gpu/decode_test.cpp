@@ -57,6 +57,22 @@ GPU_KERNEL_TEST(a_decode_has_the_bits_of_the_recurrent_kernel) {
   }
 }
 
+GPU_KERNEL_TEST(max_seqlen_changes_no_bit_of_the_status_word) {
+  const Case c = generate(kernel.small_recipe({1, 1}));
+  for (const bool stated : {false, true}) {
+    Placement pool = as_a_server();
+    pool.shuffled_slots = false;
+    pool.max_seqlen = stated;
+    Runner runner = kernel.bind(c, pool);
+    runner.call().read_slots = runner.add_input("read", Tensor::of_indices({0, 9}));
+    runner.call().write_slots = runner.add_input("write", Tensor::of_indices({-1, 0}));
+    runner.launch();
+    int32_t status = 0;
+    runner.device().download(&status, runner.context().status_word, sizeof status);
+    expect(status == GDN_FAULT_READ_SLOTS, "the status is " + std::to_string(status));
+  }
+}
+
 GPU_KERNEL_TEST(a_step_takes_few_launches) {
   leave_out_chunked(kernel);
   const auto expect_launches = [&](const Recipe& recipe, int64_t expected, Where where = Where()) {
@@ -94,7 +110,9 @@ GPU_KERNEL_TEST(a_step_that_checks_itself_skips_what_the_checking_kernel_would) 
                           {&gdn_call::write_slots, "write_slots", {0, 2, 2}, {1, 2}},
                           {&gdn_call::write_slots, "write_slots", {2, 1, 0}, {0, 2}},
                           {&gdn_call::cu_seqlens, "cu_seqlens", {0, 1, 0, 3}, {1, 2}},
-                          {&gdn_call::cu_seqlens, "cu_seqlens", {0, 1, 3, 3}, {1, 2}}};
+                          {&gdn_call::cu_seqlens, "cu_seqlens", {0, 1, 3, 3}, {1, 2}},
+                          // The last bound makes the first sequence look like padding.
+                          {&gdn_call::cu_seqlens, "cu_seqlens", {0, 1, 0, 0}, {1, 2}}};
   for (const int64_t head_size : {128, 12}) {
     Recipe recipe = small_layer({1, 1, 1});
     recipe.key_dim = recipe.value_dim = head_size;

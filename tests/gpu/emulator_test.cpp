@@ -8,7 +8,7 @@
 
 #include "gpu/emulator/machine.hpp"
 #include "gpu/platform/emulator.hpp"
-#include "kernel.hpp"
+#include "tuned.hpp"
 
 namespace tests {
 namespace {
@@ -39,15 +39,18 @@ bool survives(const std::function<bool()>& body) {
 
 struct Workload {
   Settings settings;
+  std::string tuning;
   Case c;
   Tensors expected;
 
-  Workload(const char* kernel, const Recipe& recipe) : c(generate(recipe)), expected(answers(c)) {
+  Workload(const char* kernel, const Recipe& recipe, const char* tuned_with = "")
+      : tuning(tuned_with), c(generate(recipe)), expected(answers(c)) {
     settings.kernel = kernel;
     settings.placement.guarded = true;
   }
 
   [[nodiscard]] bool passes() const {
+    const Tuned tuned(tuning);
     for (const Verdict& verdict : judge(c, compute(c, settings), expected)) {
       if (!verdict.ok()) return false;
     }
@@ -64,8 +67,13 @@ std::vector<Workload> workloads() {
   Recipe tree{.key_dim = 72, .value_dim = 64, .lengths = {24}};
   tree.tree = Tree::kDeep;
   tree.last_accepted = {23};
+  tree.options["conv_width"] = "2";
+  const Recipe with_output_warps{.value_dim = 32, .lengths = {70}};
+  const Recipe split{.key_dim = 40, .value_dim = 8, .lengths = {130}};
   return {{"emulator-nvidia-chunked", wide_group},
           {"emulator-cdna-chunked", single_stage},
+          {"emulator-nvidia-chunked", with_output_warps, "scanning_warps=1"},
+          {"emulator-nvidia-chunked", split, kShortSegments},
           {"emulator-nvidia-recurrent", tree}};
 }
 
@@ -82,7 +90,7 @@ PLAIN_TEST(emulator_machine, removing_any_barrier_shows) {
     emulator::filter_barriers(nullptr);
     expect(passes && survives([&] { return workload.passes(); }), "it fails with every barrier");
   }
-  expect(users.size() >= 15, "only " + std::to_string(users.size()) + " barriers were reached");
+  expect(users.size() >= 25, "only " + std::to_string(users.size()) + " barriers were reached");
 
   for (const auto& barrier : users) {
     const bool unnoticed = survives([&] {

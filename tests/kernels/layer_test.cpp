@@ -195,6 +195,19 @@ KERNEL_TEST(the_layer_is_its_three_parts_in_turn) {
   expect_within_bounds(c, kernel.run(c), expected);
 }
 
+void add_convolved_outputs(const Case& c, Runner& runner) {
+  gdn_conv* convs[] = {&runner.call().q_conv, &runner.call().k_conv, &runner.call().v_conv};
+  for (int i = 0; i < 3; ++i) {
+    const Shape& shape = c[kStreams[i]].shape();
+    convs[i]->output = runner.add_output(kStreams[i], shape[1], shape[2]);
+  }
+}
+
+void expect_convolved(const Result& result, const Tensors& streams) {
+  for (const auto& [name, stream] : streams)
+    expect(worst_head_error(result[name], stream) < 1e-5, name + " is wrong");
+}
+
 KERNEL_TEST(the_convolution_alone) {
   Random random = kernel.random();
   for (int round = 0; round < kernel.scaled(8, 2); ++round) {
@@ -213,24 +226,31 @@ KERNEL_TEST(the_convolution_alone) {
     placement.output_dtype = random.pick({GDN_F32, GDN_BF16});
     const Note note(describe(c, placement));
     Runner runner = kernel.bind(c, placement, 1 + round % 3);
-    gdn_conv* convs[] = {&runner.call().q_conv, &runner.call().k_conv, &runner.call().v_conv};
-    for (int i = 0; i < 3; ++i) {
-      const Shape& shape = c[kStreams[i]].shape();
-      convs[i]->output = runner.add_output(kStreams[i], shape[1], shape[2]);
-    }
+    add_convolved_outputs(c, runner);
     Tensors expected = runner.result().outputs;  // what it does not use stays as it is
     for (auto& [name, tensor] : reference(c)) {
       if (name.find("history") != std::string::npos) expected[name] = tensor;
     }
     runner.plan().convolve(runner.call(), runner.context());
     const Result result = runner.result();
-    for (const char* name : kStreams) {
-      expect(worst_head_error(result[name], streams.at(name)) < 1e-5,
-             name + std::string(" is wrong"));
-      expected.erase(name);
-    }
+    expect_convolved(result, streams);
+    for (const char* name : kStreams) expected.erase(name);
     expect_same_bits(result.outputs, expected);
   }
+}
+
+// A late node that is near the root reads the history, however far from the start it lies.
+KERNEL_TEST(the_convolution_alone_on_a_large_shallow_tree) {
+  Recipe recipe = kernel.small_recipe({40}, {{"conv_width", "4"}});
+  recipe.tree = Tree::kChain;
+  if (!kernel.serves(recipe)) throw Declined("the tree is too large for it");
+  Case c = generate(recipe);
+  c.inputs["parent_ids"].set_index(35, -1);
+  c.inputs["parent_ids"].set_index(38, 0);
+  Runner runner = kernel.bind(c, guarded());
+  add_convolved_outputs(c, runner);
+  runner.plan().convolve(runner.call(), runner.context());
+  expect_convolved(runner.result(), convolved(c));
 }
 
 KERNEL_TEST(the_norm_alone) {

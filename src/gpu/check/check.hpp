@@ -49,7 +49,7 @@ class CheckKernel {
       entry.sequence = {block.index, others.earlier_end, 0, -1, -1};
     entry.first_chunk = first_chunk(args.schedule, entry.sequence.start, others.earlier_chunked);
 
-    int faults = entry.faults | others.faults;
+    int faults = entry.faults != 0 ? entry.faults : others.faults;  // as in SelfCheck
     if (batch.operation.reads_journal) {
       faults |= args.journal.read(entry, args.options, batch, block);
     } else {
@@ -96,8 +96,8 @@ class CheckKernel {
   }
 
   GDN_DEVICE static void zero_padding(const Arguments& args, const Block& block) {
-    const Padding padding(args.rules.batch, block.index - sequence_blocks(args),
-                          args.padding_blocks);
+    const Padding padding(args.rules, block.index - sequence_blocks(args), args.padding_blocks,
+                          block);
     GDN_NO_UNROLL
     for (int qkv = 0; qkv < kQkvCount; ++qkv)
       padding.zero(args.outputs[qkv], args.options, static_cast<Qkv>(qkv), block);

@@ -1,7 +1,7 @@
 // Zeros the output rows of the tokens after the last sequence.
 #pragma once
 
-#include "core/problem.hpp"
+#include "gpu/check/sequences.hpp"
 #include "gpu/runs.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
@@ -15,13 +15,10 @@ class Padding {
   }
 
   // `place` is the block's among `count`.
-  GDN_DEVICE Padding(const Batch& batch, int64_t place, int count)
-      : end_(batch.tokens), step_(count) {
-    const int64_t start = batch.first_padding_token();
-    const int64_t last_start =
-        batch.sequences > 0 ? batch.cu_seqlens.index(batch.sequences - 1) : start;
-    const bool sound = batch.sequences > 0 ? 0 <= last_start && last_start <= start : start == 0;
-    first_ = sound && start < end_ ? start + place : end_;
+  GDN_DEVICE Padding(const SequenceRules& rules, int64_t place, int count, const Block& block)
+      : end_(rules.batch.tokens), step_(count) {
+    const int64_t start = rules.batch.first_padding_token();
+    first_ = start < end_ && ends_the_sequences(start, rules, block) ? start + place : end_;
   }
 
   GDN_DEVICE void zero(const Tensor& tensor, const Options& options, Qkv qkv,
@@ -39,6 +36,21 @@ class Padding {
   }
 
  private:
+  // After a bad last bound nothing is zeroed, since other blocks may be serving those tokens.
+  GDN_DEVICE static bool ends_the_sequences(int64_t bound, const SequenceRules& rules,
+                                            const Block& block) {
+    const Batch& batch = rules.batch;
+    if (batch.sequences == 0) return bound == 0;
+    const int64_t last_start = batch.cu_seqlens.index(batch.sequences - 1);
+    bool bad = last_start < 0 || last_start > bound;
+    GDN_NO_UNROLL
+    for (int64_t n = block.thread % kSubwarp; n < batch.sequences; n += kSubwarp) {
+      const Sequence sequence = rules.alone(n).sequence;
+      bad |= sequence.start + sequence.length > bound;
+    }
+    return !warp_any(bad);
+  }
+
   int64_t first_, end_;
   int step_;
 };

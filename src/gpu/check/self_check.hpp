@@ -1,5 +1,5 @@
 // Lets the first kernel of a call that has only bounds and slots to check do without the checking
-// kernel. Each block holds its own sequence against the others while its loads are under way.
+// kernel. Each block holds its own sequence against the others.
 #pragma once
 
 #include "gpu/check/padding.hpp"
@@ -20,10 +20,12 @@ struct SelfCheck {
   int64_t first_padding_block;
   int padding_blocks;
 
-  // Whether this block was one of those.
+  [[nodiscard]] int64_t blocks() const { return first_padding_block + padding_blocks; }
+
+  // Whether this block was one for the padding.
   [[nodiscard]] GDN_DEVICE bool zeroes_padding(const Options& options, const Block& block) const {
     if (block.index < first_padding_block) return false;
-    Padding(rules.batch, block.index - first_padding_block, padding_blocks)
+    Padding(rules, block.index - first_padding_block, padding_blocks, block)
         .zero(o, options, kValue, block);
     return true;
   }

@@ -21,7 +21,6 @@ struct SnapshotRules {
   }
 
   GDN_DEVICE void clear(const Sequence& sequence, const Block& block) const {
-    if (list.snapshot_count == 0) return;
     share(block, sequence.length,
           [&](int64_t token) { as_global(links.first_of_token)[sequence.start + token] = -1; });
   }

@@ -30,9 +30,6 @@ class ChunkedLauncher {
   }
 
   void run() {
-    if (queue_.error == nullptr && !queue_.device.has_matrix_units) {
-      queue_.error = "the plan was made for a GPU with matrix units, and the current one has none";
-    }
     for (int64_t index = 0; index < sizes_.passes.count() && queue_.error == nullptr; ++index) {
       const ChunkPass chunks = {workspace_.schedule, sizes_.passes.at(index), sizes_.split};
       const int64_t records = sizes_.passes.units(index);

@@ -87,6 +87,8 @@ struct ChunkFormat {
     return per_channel ? options.value_heads : options.key_heads;
   }
 
+  // These take a record in global or in shared memory, so they may assume neither.
+
   [[nodiscard]] GDN_HOST_DEVICE uint16_t* matrix(std::byte* key_record, KeyMatrix which) const {
     const int index = which == kWriteKeys && !per_channel ? kReadKeys : which;
     return reinterpret_cast<uint16_t*>(key_record + index * key_matrix_bytes());

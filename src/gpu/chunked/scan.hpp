@@ -34,7 +34,7 @@ inline Grid shape_scan(ScanArguments& args, int64_t tasks, int64_t chunks,
                           format.key_tiles * kTile == kMaxChunkedKeyDim &&
                           3 * stage_bytes + handover <= device.shared_bytes;
   const int lag = hands_over ? 1 : 0;
-  const int room = (device.shared_bytes - lag * handover) / stage_bytes - 1 - lag;
+  const int room = greater((device.shared_bytes - lag * handover) / stage_bytes - 1 - lag, 0);
   args.shape = {
       warps, static_cast<int>(lesser<int64_t>(chunks - 1, lesser(tuning.chunks_ahead, room))), lag};
   args.blocks = lesser(items(warps), int64_t{tuning.looping_blocks} * device.multiprocessors);

@@ -39,11 +39,9 @@ inline PatchShape decode_shape(const Problem& problem, const DeviceTraits& devic
 
 // `unnormalized` is absent if there is no norm to apply.
 template <class Runtime>
-void launch_decode(Queue<Runtime>& queue, const Problem& problem, const GpuTuning& tuning,
-                   SelfCheck check, const Tensor& unnormalized) {
+void launch_decode(Queue<Runtime>& queue, const Problem& problem, const PatchShape& shape,
+                   const SelfCheck& check, const Tensor& unnormalized) {
   const Options& options = problem.options;
-  const PatchShape shape = decode_shape(problem, queue.device, tuning);
-  check.first_padding_block = shape.blocks(problem.sequences, options);
   const auto input = [&](Qkv qkv) {
     const auto view = [&](const Tensor& tensor) {
       return qkv == kValue ? View(tensor) : View::by_value_head(tensor, options);
@@ -64,8 +62,7 @@ void launch_decode(Queue<Runtime>& queue, const Problem& problem, const GpuTunin
                                 .state_out = problem.state_out,
                                 .patch_threads = shape.threads};
   using Kv = DecodeKernel<GDN_STATE_LAYOUT_KV>;
-  const Grid grid = {check.first_padding_block + check.padding_blocks, Kv::kMaxThreads,
-                     sizeof(Kv::Shared)};
+  const Grid grid = {check.blocks(), Kv::kMaxThreads, sizeof(Kv::Shared)};
   if (options.state_layout == GDN_STATE_LAYOUT_KV) {
     queue.template run<Kv>(step, grid);
   } else {

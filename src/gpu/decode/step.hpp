@@ -43,7 +43,6 @@ struct DecodeKernel {
     const PatchPlace place(shape, options.value_heads, kLayout, block);
     const bool holds_patch = block.thread < shape.threads;
     const Entry entry = args.check.open(place.sequence);
-    const int faults = args.check.survey(entry, block);
     const int64_t token = entry.sequence.length > 0 ? entry.sequence.start : -1;
     const int64_t slot = entry.sequence.read_slot;
 
@@ -67,6 +66,8 @@ struct DecodeKernel {
     const Gates gates = {static_cast<bool>(args.g), args.dt_bias.at(0, head, channel).fetch(),
                          args.A_log.at(0, head, 0).fetch(), args.g.at(token, head, channel).fetch(),
                          args.beta.at(token, head, 0).fetch()};
+
+    const int faults = args.check.survey(entry, block);  // while those loads are under way
 
     // Convolve, share the token, and agree on the verdict.
     auto& shared = block.shared_as<Shared>();

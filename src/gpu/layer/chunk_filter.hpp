@@ -77,7 +77,8 @@ class ChunkFilter {
                weights(0));
     bias()[place_.thread] = offset.value();
     const Sequence& sequence = chunk_.entry().sequence;
-    if (chunk_.start != sequence.start) return;
+    // In a tree, any chunk may hold a node that is near the root.
+    if (chunk_.start != sequence.start && !parents_.parent_ids) return;
     stage_taps(slot_plane(conv.history, sequence.read_slot, where.head, channels, width() - 1),
                channel, width() - 1, history(1 - width()));
   }
