@@ -29,7 +29,6 @@ def run_python(stage: Stage, build: Build) -> None:
         if measurements == 0:
             raise Stop(FAILED, "it measured nothing")
 
-    # The peer can be timed even if the package has not been installed.
     stage.step("install", 0.7, lambda: stage.run([*script, "install"]))
     stage.step("tests", 0.35, lambda: stage.run([*script, "tests"]))
     stage.step("speed", 1, measure)
