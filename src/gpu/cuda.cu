@@ -8,10 +8,15 @@ namespace gdn::gpu::cuda {
 
 #if __CUDA_ARCH__ >= 800
 using NativeArch = Nvidia;
-constexpr int kBlocksGivenUp = 0;
 #else
 using NativeArch = void;
-constexpr int kBlocksGivenUp = 1;  // for the registers that rounding to bf16 in software takes
+#endif
+
+// Turing rounds to bf16 in software, and the code for Blackwell also takes more registers.
+#if __CUDA_ARCH__ < 800 || __CUDA_ARCH__ >= 1000
+constexpr int kBlocksGivenUp = 1;
+#else
+constexpr int kBlocksGivenUp = 0;
 #endif
 
 template <class Kernel>

@@ -94,11 +94,12 @@ def complaints(kernels: list[Kernel], target: str) -> list[str]:
         for name in (*MATRIX_KERNELS, *STATE_KERNELS, "PrepareChannelsKernel")
         if not any(kernel.name.startswith(name) for kernel in kernels)
     ]
+    has_matrix_units = not target.startswith(WITHOUT_MATRIX_UNITS)
     for kernel in kernels:
         if kernel.stack_bytes > 0:
             found.append(f"{kernel.name} keeps {kernel.stack_bytes} bytes on the stack")
-        multiplies = kernel.name.startswith(MATRIX_KERNELS)
-        if multiplies != (kernel.matrix_instructions > 0) and not target.startswith(WITHOUT_MATRIX_UNITS):
+        multiplies = has_matrix_units and kernel.name.startswith(MATRIX_KERNELS)
+        if multiplies != (kernel.matrix_instructions > 0):
             found.append(f"{kernel.name} has {kernel.matrix_instructions} matrix instructions")
         for what, pattern in (("calls", "s_swappc"), ("flat accesses", r"\bflat_")):
             if kernel.count(pattern) > 0:

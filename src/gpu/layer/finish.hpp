@@ -35,7 +35,7 @@ template <int kDim>
 struct FinishKernel {
   using Arguments = FinishArguments;
   static constexpr int kMaxThreads = kRowThreads;
-  static constexpr int kMinBlocks = 4;
+  static constexpr int kMinBlocks = kDim == kAnyDim ? 3 : 4;
 
   GDN_DEVICE static void run(const Arguments& args, const Block& block) {
     const Options& options = args.options;

@@ -86,7 +86,7 @@ template <int kDim>
 struct NormalizeChunksKernel {
   using Arguments = NormalizeChunksArguments;
   static constexpr int kMaxThreads = kRowThreads;
-  static constexpr int kMinBlocks = 4;
+  static constexpr int kMinBlocks = kDim == kAnyDim ? 3 : 4;
 
   GDN_DEVICE static void run(const Arguments& args, const Block& block) {
     const auto [record, head] = divide(block.index, args.options.value_heads);
