@@ -66,7 +66,7 @@ GDN_DEVICE Runs<kRuns, kWidth> activated(Runs<kRuns, kWidth> runs, gdn_activatio
 }
 
 GDN_DEVICE float activated(float x, gdn_activation activation) {
-  return activated(Runs<1, 1>{x}, activation)[0][0];
+  return activated(Runs<1, 1>{{Floats<1>{{x}}}}, activation)[0][0];
 }
 
 // What a token's gates are made of, for one channel of one head.

@@ -20,25 +20,27 @@ GDN_DEVICE void list_tasks(const ChunkPass& chunks, const Entry& entry, const Ta
                           stretch.begin != 0};
   const StateSlot to = {ends ? sequence.write_slot : chunks.pass.carry_out(), !ends};
 
+  TaskCounts& counts = *as_global(lists.counts);
+  ScanTask* scans = as_global(lists.scans);
   const int segment = chunks.split.segment(ChunkPass::chunks_of(entry));
   if (segment == 0) {
-    lists.scans[atomic_add(&lists.counts->scans, 1)] = task(stretch.begin, stretch.end, from, to);
+    scans[atomic_add(&counts.scans, 1)] = task(stretch.begin, stretch.end, from, to);
     return;
   }
   const int count = pieces(static_cast<int>(stretch.end - stretch.begin), segment);
-  const int first_scan = atomic_add(&lists.counts->scans, count);
-  const int first_summary = atomic_add(&lists.counts->summaries, count);
+  const int first_scan = atomic_add(&counts.scans, count);
+  const int first_summary = atomic_add(&counts.summaries, count);
   const int first_slot = lists.first_summary_slot + first_summary;
-  lists.compositions[atomic_add(&lists.counts->compositions, 1)] = {
+  as_global(lists.compositions)[atomic_add(&counts.compositions, 1)] = {
       from, first_slot, count, ends ? -1 : chunks.pass.carry_out()};
   GDN_NO_UNROLL
   for (int i = 0; i < count; ++i) {
     const int64_t begin = stretch.begin + int64_t{i} * segment;
     const StateSlot own = {first_slot + i, true};
     const bool is_last = ends && i == count - 1;
-    lists.scans[first_scan + i] =
-        task(begin, begin + segment, own, {is_last ? to.slot : -1, false});
-    lists.summaries[first_summary + i] = task(begin, is_last ? begin : begin + segment, {}, own);
+    scans[first_scan + i] = task(begin, begin + segment, own, {is_last ? to.slot : -1, false});
+    as_global(lists.summaries)[first_summary + i] =
+        task(begin, is_last ? begin : begin + segment, {}, own);
   }
 }
 

@@ -97,16 +97,17 @@ struct ChunkPass {
 
   [[nodiscard]] GDN_HOST_DEVICE Chunk chunk(int64_t record) const {
     const int64_t number = pass.first + record;
+    const Entry* entries = as_global(schedule.entries);
     int64_t low = 0;
     for (int64_t high = schedule.sequences; high - low > 1;) {
       const int64_t middle = (low + high) / 2;
-      if (schedule.entries[middle].first_chunk <= number) {
+      if (entries[middle].first_chunk <= number) {
         low = middle;
       } else {
         high = middle;
       }
     }
-    const Entry& entry = schedule.entries[low];
+    const Entry& entry = entries[low];
     if (entry.faults != 0 || !schedule.takes_chunks(entry.sequence.length)) return {};
     const Stretch stretch = stretch_of(entry);
     const int64_t index = number - entry.first_chunk;

@@ -37,7 +37,7 @@ struct DecodeTailKernel {
     const int64_t token = sequence.length > 0 ? sequence.start : -1;
 
     const bool normalizes = args.unnormalized != nullptr && qkv == kValue && token >= 0;
-    const auto row = [&] {
+    const auto row = [&, head = head] {
       return as_global(args.unnormalized) + (token * options.value_heads + head) * kFixedDim;
     };
     Fetched z, weight;
