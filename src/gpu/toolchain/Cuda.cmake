@@ -42,8 +42,10 @@ function(add_cuda)
     set(host_compiler ${CMAKE_CUDA_HOST_COMPILER})
   endif()
   # -fmad=false: the same bits on every path need multiply-adds fused only where the source says so.
+  # 1427 is nvcc's -Winvalid-offsetof, which core/operands.hpp turns off for the other compilers.
   set(command ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${host_compiler} -std=c++20 -O2 -fmad=false
-    -Xcompiler=-fPIC,-fvisibility=hidden -Xfatbin=-compress-all --threads=0 ${gencode})
+    -diag-suppress=1427 -Xcompiler=-fPIC,-fvisibility=hidden -Xfatbin=-compress-all --threads=0
+    ${gencode})
   probe_compiler(complaint toolchain/probe.cu ${command})
   if(complaint)
     skip_platform(CUDA "nvcc failed on a small C++20 kernel: ${complaint}")
