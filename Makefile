@@ -14,7 +14,7 @@ GPU_KIT ?= build-kit
 export CMAKE_GENERATOR ?= Ninja
 CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DGDNKIT_TOOLS=ON $(CMAKE_FLAGS)
 
-.PHONY: build run test configure-tests lint clean test-python bench gpu-check gpu-kit
+.PHONY: build run test configure-tests lint clean test-python bench gpu-code gpu-check gpu-kit
 
 build:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -44,6 +44,13 @@ bench:
 	scripts/install-python $(BUILD)
 	scripts/install-native-ggml $(BUILD)/native-ggml $(JOBS)
 	.venv/bin/python -m bench --ggml $(BUILD)/native-ggml/bin $(ARGS)
+
+# The checks of compiled GPU code, on the architectures that CI has no time for too.
+gpu-code:
+	@scripts/install-packages $(BUILD_PACKAGES)
+	cmake -S . -B build-gpu/cuda --log-level=WARNING -DGDNKIT_CUDA=ON -DGDNKIT_HIP=OFF
+	.ci/cuda build-gpu/cuda
+	.ci/hip gfx90a gfx942 gfx1030 gfx1100 gfx1201
 
 # For a machine with a GPU. Alone of these commands it installs nothing, so it needs no network.
 # docs/gpu-check.md explains the variables. The emulator is part of the everyday build.

@@ -1,4 +1,4 @@
-// The emulator's NVIDIA fragment layouts against CuTe's. It runs on the host; .ci/gpu builds it.
+// The emulator's NVIDIA fragment layouts against CuTe's. It runs on the host; .ci/cuda builds it.
 #include <cstdio>
 #include <cute/atom/copy_traits_sm75.hpp>
 #include <cute/atom/mma_traits_sm80.hpp>
