@@ -96,6 +96,7 @@ started.wait()
 
 def test_an_interrupted_call_has_written_all_that_it_writes():
     run("""
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts out ignoring it
 x = tokens(200_000)
 pools = [plan.new_pool(1, x[0]) for _ in range(2)]
 outputs = [np.full(x[2].shape, np.nan, np.float32) for _ in range(2)]
