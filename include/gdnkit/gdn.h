@@ -155,6 +155,8 @@ typedef struct gdn_config {
   int32_t gated_norm;      /* 1: o = RMSNorm(o) norm_weight norm_activation(z); default 0 */
   int32_t norm_activation; /* gdn_activation: silu or sigmoid; default silu */
   double norm_eps;         /* added to the mean square; default 1e-6 */
+
+  double l2norm_floor; /* qk_l2norm never divides by less; default 0 */
 } gdn_config;
 
 /* Fills in the defaults. `size` is sizeof(gdn_config), here and in every init function. */

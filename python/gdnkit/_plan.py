@@ -65,6 +65,8 @@ class Plan:
     norm_activation: Literal["silu", "sigmoid"] = "silu"
     norm_eps: float = 1e-6
 
+    l2norm_floor: float = 0.0
+
     if TYPE_CHECKING:  # set below, and not fields at run time
         _compiled: _native.Plan = dataclasses.field(init=False)
         _gpu_index: int | None = dataclasses.field(init=False)

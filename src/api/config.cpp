@@ -64,6 +64,7 @@ constexpr double kLargest = std::numeric_limits<float>::max();  // kernels compu
 constexpr RealField kRealFields[] = {
     {"scale", &gdn_config::scale, -kLargest, kLargest, "a finite number"},
     {"l2norm_eps", &gdn_config::l2norm_eps, 0, kLargest, "a finite number, 0 or more"},
+    {"l2norm_floor", &gdn_config::l2norm_floor, 0, 1, "a number from 0 to 1"},
     {"gate_bound", &gdn_config::gate_bound, -kLargest, 0, "a finite number, 0 or less"},
     {"norm_eps", &gdn_config::norm_eps, 0, kLargest, "a finite number, 0 or more"},
 };
@@ -178,6 +179,7 @@ bool resolve_config(const gdn_config& config, Options& options) {
       .norm_activation = static_cast<gdn_activation>(config.norm_activation),
       .scale = std::isnan(config.scale) ? 1 / std::sqrt(config.key_dim) : config.scale,
       .l2norm_eps = config.l2norm_eps,
+      .l2norm_floor = config.l2norm_floor,
       .gate_bound = config.gate_bound,
       .norm_eps = config.norm_eps,
   };

@@ -25,8 +25,8 @@ GDN_HOST_DEVICE inline uint64_t journal_signature(const Options& options) {
                          options.state_layout, options.per_channel_gate, options.gate,
                          options.beta_form,    options.qk_l2norm,        options.gated_norm,
                          options.conv_width,   options.conv_activation,  options.norm_activation};
-  const double numbers[] = {options.scale, options.l2norm_eps, options.gate_bound,
-                            options.norm_eps};
+  const double numbers[] = {options.scale, options.l2norm_eps, options.l2norm_floor,
+                            options.gate_bound, options.norm_eps};
   uint64_t hash = kFormat;
   for (const int choice : choices) hash = hash_combine(hash, static_cast<uint64_t>(choice));
   for (const double number : numbers) {

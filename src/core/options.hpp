@@ -27,8 +27,16 @@ struct Options {
   gdn_activation norm_activation = GDN_ACTIVATION_SILU;
   double scale = 1;
   double l2norm_eps = 0;
+  double l2norm_floor = 0;
   double gate_bound = 0;
   double norm_eps = 0;
+
+  // The square of what qk_l2norm divides by. NaN stays NaN.
+  [[nodiscard]] GDN_HOST_DEVICE float squared_length(float squares) const {
+    const auto least = static_cast<float>(l2norm_floor);
+    squares += static_cast<float>(l2norm_eps);
+    return squares < least * least ? least * least : squares;
+  }
 
   // A group is the value heads that read one key head.
   [[nodiscard]] GDN_HOST_DEVICE int group_size() const { return value_heads / key_heads; }

@@ -139,7 +139,7 @@ GDN_DEVICE float row_factor(const Options& options, Qkv qkv, const Runs<kRuns, k
     GDN_UNROLL
     for (int i = 0; i < kWidth; ++i) squares[0] = fma(row[run][i], row[run][i], squares[0]);
   }
-  return scale * inverse_sqrt(lanes.sum(squares)[0] + static_cast<float>(options.l2norm_eps));
+  return scale * inverse_sqrt(options.squared_length(lanes.sum(squares)[0]));
 }
 
 template <int kRuns, int kWidth>

@@ -38,9 +38,10 @@ double activate(gdn_activation activation, double x) {
   return activation == GDN_ACTIVATION_SILU ? x * sigmoid(x) : sigmoid(x);
 }
 
-void l2_normalize(double* x, int count, double epsilon) {
-  const double norm = std::sqrt(sum_of_squares(x, count) + epsilon);
-  for (int i = 0; i < count; ++i) x[i] /= norm;
+void l2_normalize(double* x, const Options& options) {
+  double norm = std::sqrt(sum_of_squares(x, options.key_dim) + options.l2norm_eps);
+  if (norm < options.l2norm_floor) norm = options.l2norm_floor;
+  for (int i = 0; i < options.key_dim; ++i) x[i] /= norm;
 }
 
 double beta_at(const Problem& problem, Place place) {

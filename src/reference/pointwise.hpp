@@ -14,7 +14,7 @@ struct Place {
 
 double activate(gdn_activation activation, double x);
 
-void l2_normalize(double* x, int count, double epsilon);
+void l2_normalize(double* x, const Options& options);
 
 double beta_at(const Problem& problem, Place place);
 

@@ -58,8 +58,8 @@ class Recurrence {
     tokens_.load(kKey, key_head_, token, k.data());
     tokens_.load(kValue, head_, token, v.data());
     if (options.qk_l2norm) {
-      l2_normalize(q.data(), key_dim_, options.l2norm_eps);
-      l2_normalize(k.data(), key_dim_, options.l2norm_eps);
+      l2_normalize(q.data(), options);
+      l2_normalize(k.data(), options);
     }
     decays_at(problem_, place, decay.data());
     const double beta = beta_at(problem_, place);

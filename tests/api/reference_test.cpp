@@ -85,6 +85,18 @@ TEST(Reference, HeadMapsNormalisationAndTheDefaultScale) {
   }
 }
 
+TEST(Reference, TheFloorOfTheL2NormReplacesOnlyShorterLengths) {
+  Rig rig(2, 2, 4, 1);
+  rig.config.set("qk_l2norm", "true").set("l2norm_eps", "0").set("l2norm_floor", "1");
+  rig.call.q = rig.floats({1, 2, 4}, {3, 4, 0, 0, 0.3F, 0.4F, 0, 0});
+  rig.call.k = rig.floats({1, 2, 4}, {3, 4, 0, 0, 0.3F, 0.4F, 0, 0});
+  rig.call.v = rig.floats({1, 2, 1}, {8, 8});
+  rig.call.beta = rig.floats({1, 2}, {1, 1});
+  rig.call.o = rig.zeros({1, 2, 1});
+  perform(rig, gdn_run);
+  expect_near(rig.call.o, {4, 1});
+}
+
 TEST(Reference, Gates) {
   struct Case {
     const char* gate;

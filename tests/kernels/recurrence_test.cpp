@@ -170,6 +170,17 @@ KERNEL_TEST(narrow_outputs_are_the_wide_ones_rounded) {
   }
 }
 
+KERNEL_TEST(short_and_zero_keys_meet_the_floor_of_the_l2norm) {
+  Case c = generate(kernel.small_recipe(
+      {20, 1}, {{"qk_l2norm", "true"}, {"l2norm_eps", "0"}, {"l2norm_floor", "1e-3"}}));
+  for (const char* name : {"q", "k"}) {
+    Tensor& x = c.inputs[name];
+    const float factors[] = {1, 1e-4F, 0};
+    for (int64_t i = 0; i < x.size(); ++i) x.set(i, x.at(i) * factors[i / x.row_size() % 3]);
+  }
+  kernel.check(c);
+}
+
 KERNEL_TEST(saturated_raw_gates) {
   Random random = kernel.random();
   for (const char* gate : {"softplus", "bounded"}) {

@@ -105,6 +105,7 @@ FIELD(gdn_config, conv_activation, int32_t, 92);
 FIELD(gdn_config, gated_norm, int32_t, 96);
 FIELD(gdn_config, norm_activation, int32_t, 100);
 FIELD(gdn_config, norm_eps, double, 104);
+FIELD(gdn_config, l2norm_floor, double, 112);
 
 FIELD(gdn_kernel_info, struct_size, size_t, 0);
 FIELD(gdn_kernel_info, name, const char*, 8);
@@ -219,7 +220,7 @@ int main(void) {
   gdn_limits_init(&found_limits, sizeof found_limits);
   const int scale_is_nan = isnan(found_config.scale);
   found_config.scale = 0;
-  if (scale_is_nan && same_bytes(&found_config, &config, THROUGH(gdn_config, norm_eps)) &&
+  if (scale_is_nan && same_bytes(&found_config, &config, THROUGH(gdn_config, l2norm_floor)) &&
       same_bytes(&found_call, &call, THROUGH(gdn_call, max_seqlen)) &&
       same_bytes(&found_context, &context, THROUGH(gdn_context, status_word)) &&
       same_bytes(&found_limits, &limits, THROUGH(gdn_limits, max_seqlen))) {

@@ -106,7 +106,7 @@ class Inputs {
     const double eps = config_.l2norm_eps;
     const double length = slip_.length != nullptr ? slip_.length(squares, eps, config_.key_dim)
                                                   : std::sqrt(squares + eps);
-    for (double& each : x) each /= length;
+    for (double& each : x) each /= std::max(length, config_.l2norm_floor);
     return x;
   }
 

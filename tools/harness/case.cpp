@@ -23,7 +23,7 @@ const std::vector<std::string>& option_names() {
   static const std::vector<std::string> kNames = {
       "scale",           "head_map",  "state_layout", "qk_l2norm",  "l2norm_eps",      "gate",
       "gate_bound",      "beta_form", "precision",    "conv_width", "conv_activation", "gated_norm",
-      "norm_activation", "norm_eps"};
+      "norm_activation", "norm_eps",  "l2norm_floor"};
   return kNames;
 }
 

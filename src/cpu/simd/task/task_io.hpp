@@ -64,8 +64,7 @@ class TaskIo {
     float factors[2 * kChunkTokens];
     for (int i = 0; i < 2 * tokens; ++i) {
       const float squares = sum_of_squares(tile_.key_query[i], dim);
-      factors[i] =
-          (i % 2 == 0 ? 1 : scale) / std::sqrt(squares + static_cast<float>(options_.l2norm_eps));
+      factors[i] = (i % 2 == 0 ? 1 : scale) / std::sqrt(options_.squared_length(squares));
     }
     for (int i = 0; i < 2 * tokens; ++i) {
       scale_row(tile_.key_query[i], tile_.key_query[i], factors[i], dim);
