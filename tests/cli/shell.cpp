@@ -29,8 +29,12 @@ Shell::~Shell() {
 }
 
 Outcome Shell::gdnkit(const std::string& arguments, const std::string& before) const {
+  return execute(before + " " GDNKIT_COMMAND " " + arguments);
+}
+
+Outcome Shell::execute(const std::string& commands) const {
   const std::string line = "cd '" + directory_.string() + "' && unset GDNKIT_KERNEL && { " +
-                           before + " " GDNKIT_COMMAND " " + arguments + "; } >.out 2>.err";
+                           commands + "; } >.out 2>.err";
   const int status = std::system(line.c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read(".out"), read(".err")};
 }

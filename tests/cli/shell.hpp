@@ -33,6 +33,7 @@ class Shell {
 
   // `before` goes in front on the shell's line, to set the environment or a limit.
   [[nodiscard]] Outcome gdnkit(const std::string& arguments, const std::string& before = "") const;
+  [[nodiscard]] Outcome execute(const std::string& commands) const;
 
   [[nodiscard]] std::string path(const std::string& name) const { return directory_ / name; }
   [[nodiscard]] std::string read(const std::string& name) const;

@@ -32,6 +32,8 @@ struct Arguments {
   std::string dtype;
   std::optional<double> seconds;
   std::vector<std::string> tunings;  // NAME=VALUE,VALUE...
+
+  std::vector<std::string> command;  // a program and its arguments
 };
 
 ExitStatus info(const Arguments& arguments);
@@ -40,6 +42,7 @@ ExitStatus check(const Arguments& arguments);
 ExitStatus check_against(const Arguments& arguments);
 ExitStatus benchmark(const Arguments& arguments);
 ExitStatus demo(const Arguments& arguments);
+int llama(const Arguments& arguments);  // the status is the program's
 
 // The workloads and models, for --help.
 std::string benchmark_choices();

@@ -2,9 +2,11 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <cstdio>
 #include <gdnkit/gdn.hpp>
 #include <new>
+#include <string_view>
 
 #include "cli/commands.hpp"
 
@@ -85,6 +87,26 @@ void add_bench(CLI::App& app, Arguments& arguments) {
   app.footer(cli::benchmark_choices());
 }
 
+void add_llama(CLI::App& app, Arguments& arguments) {
+  app.add_option("--precision", arguments.precision, "Default: GDNKIT_GGML_PRECISION, else precise")
+      ->check(CLI::IsMember({"precise", "fast"}));
+  app.add_option("COMMAND", "A llama.cpp program; all that follows goes to it")
+      ->type_name("[ARG...]");
+  app.footer("The exit status is the program's, or 2 if it cannot be started.");
+}
+
+// Where the COMMAND of `gdnkit llama` starts, else argc. The parser must not see what follows.
+int start_of_command(int argc, char** argv) {
+  if (argc < 2 || std::string_view(argv[1]) != "llama") return argc;
+  int next = 2;
+  while (next < argc && argv[next][0] == '-') {
+    const std::string_view option = argv[next++];
+    if (option == "--") break;
+    if (option == "--precision") ++next;
+  }
+  return std::min(next, argc);
+}
+
 int parse_and_run(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Gated DeltaNet kernels: compute, check and time them.", "gdnkit");
@@ -101,10 +123,14 @@ int parse_and_run(int argc, char** argv) {
   add_bench(bench, arguments);
   CLI::App& demo = *app.add_subcommand("demo", "Take a layer through the life of a request");
   add_kernel(demo, arguments, "Force a kernel")->expected(1);
+  CLI::App& llama = *app.add_subcommand("llama", "Run a llama.cpp program with gdnkit's kernels");
+  add_llama(llama, arguments);
   app.footer("Exit status: 0 fine, 1 a check failed, 2 bad input or usage, 3 a kernel faulted.");
 
+  const int own_words = start_of_command(argc, argv);
+  arguments.command.assign(argv + own_words, argv + argc);
   try {
-    app.parse(argc, argv);
+    app.parse(own_words, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? cli::kFine : cli::kBadInput;
   }
@@ -114,6 +140,7 @@ int parse_and_run(int argc, char** argv) {
     return check.count("--against") > 0 ? cli::check_against(arguments) : cli::check(arguments);
   if (bench) return cli::benchmark(arguments);
   if (demo) return cli::demo(arguments);
+  if (llama) return cli::llama(arguments);
   std::fputs(app.help().c_str(), stderr);
   return cli::kBadInput;
 }
