@@ -1,3 +1,15 @@
+include(GNUInstallDirs)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+# What the adapter and the preload library share. It needs no ggml to build.
+add_library(gdnkit_ggml_op OBJECT src/library.cpp src/node.cpp src/op.cpp src/recipe.cpp)
+target_include_directories(gdnkit_ggml_op PRIVATE ${PROJECT_SOURCE_DIR}/include include)
+
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_subdirectory(preload)
+endif()
+
 if(NOT GDNKIT_GGML_ROOT)
   add_test(NAME ggml.needs_llama_cpp COMMAND ${CMAKE_COMMAND} -E echo
     "Skipped: no GDNKIT_GGML_ROOT. See \"Tests\" in docs/llama-cpp.md.")
@@ -8,21 +20,17 @@ endif()
 include(find_ggml.cmake)
 configure_file(include/gdnkit/gdn_ggml_config.h.in include/gdnkit/gdn_ggml_config.h @ONLY)
 
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
-set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-
 add_library(gdnkit_ggml_headers INTERFACE)
 target_include_directories(gdnkit_ggml_headers INTERFACE
   ${PROJECT_SOURCE_DIR}/include include ${CMAKE_CURRENT_BINARY_DIR}/include)
 target_include_directories(gdnkit_ggml_headers SYSTEM INTERFACE ${ggml_include})
 
-# Only adapter.cpp calls ggml directly; the rest also serves the preload library.
-add_library(gdnkit_ggml_objects OBJECT
-  src/adapter.cpp src/launcher.cpp src/library.cpp src/node.cpp src/op.cpp src/recipe.cpp)
+add_library(gdnkit_ggml_objects OBJECT src/adapter.cpp src/launcher.cpp)
 target_link_libraries(gdnkit_ggml_objects PUBLIC gdnkit_ggml_headers)
 
 # Static, since it is tied to one ggml.
-add_library(gdnkit_ggml STATIC $<TARGET_OBJECTS:gdnkit_ggml_objects>)
+set(adapter_objects $<TARGET_OBJECTS:gdnkit_ggml_objects> $<TARGET_OBJECTS:gdnkit_ggml_op>)
+add_library(gdnkit_ggml STATIC ${adapter_objects})
 add_library(gdnkit::ggml ALIAS gdnkit_ggml)
 set_target_properties(gdnkit_ggml PROPERTIES EXPORT_NAME ggml)
 target_link_libraries(gdnkit_ggml
@@ -31,15 +39,10 @@ target_link_libraries(gdnkit_ggml
 target_include_directories(gdnkit_ggml SYSTEM INTERFACE $<INSTALL_INTERFACE:$<1:${ggml_include}>>)
 
 if(GDNKIT_INSTALL)
-  include(GNUInstallDirs)
   install(TARGETS gdnkit_ggml EXPORT gdnkit)
-  install(FILES include/gdnkit/gdn_ggml.h include/gdnkit/gdn_ggml.cuh
+  install(FILES include/gdnkit/gdn_ggml.h include/gdnkit/gdn_ggml.cuh include/gdnkit/gdn_ggml_types.h
     ${CMAKE_CURRENT_BINARY_DIR}/include/gdnkit/gdn_ggml_config.h
     DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/gdnkit)
-endif()
-
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  add_subdirectory(preload)
 endif()
 
 if(GDNKIT_TESTS)

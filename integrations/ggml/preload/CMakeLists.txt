@@ -2,16 +2,19 @@
 # runtimes, so this one has only the C library. It compiles its own registry, without GPUs, and its
 # own shares, without OpenMP; from an archive the linker takes just the other objects it needs.
 add_library(gdnkit_ggml_preload_parts STATIC
-  $<TARGET_OBJECTS:gdnkit_objects> $<TARGET_OBJECTS:gdnkit_ggml_objects>)
+  $<TARGET_OBJECTS:gdnkit_objects> $<TARGET_OBJECTS:gdnkit_ggml_op>)
 
-add_library(gdnkit_ggml_preload MODULE host.cpp preload.cpp
+add_library(gdnkit_ggml_preload MODULE
+  host.cpp layout.cpp preload.cpp report.cpp settings.cpp symbols.cpp
+  fusion/fuser.cpp fusion/graph.cpp fusion/layer.cpp fusion/match.cpp fusion/rows.cpp
+  fusion/subgraph.cpp fusion/traffic.cpp fusion/trial.cpp fusion/window.cpp
   ${PROJECT_SOURCE_DIR}/src/api/registry.cpp ${PROJECT_SOURCE_DIR}/src/api/shares.cpp)
-target_include_directories(gdnkit_ggml_preload PRIVATE ../src ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(gdnkit_ggml_preload PRIVATE
-  gdnkit_ggml_preload_parts gdnkit_ggml_headers ${CMAKE_DL_LIBS})
+target_include_directories(gdnkit_ggml_preload PRIVATE
+  . ../include ../src ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(gdnkit_ggml_preload PRIVATE gdnkit_ggml_preload_parts ${CMAKE_DL_LIBS})
 target_link_options(gdnkit_ggml_preload PRIVATE -static-libstdc++ -static-libgcc
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--gc-sections)
 
 if(GDNKIT_INSTALL)
-  install(TARGETS gdnkit_ggml_preload DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  install(TARGETS gdnkit_ggml_preload DESTINATION ${CMAKE_INSTALL_LIBDIR} OPTIONAL)
 endif()

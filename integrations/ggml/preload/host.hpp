@@ -1,65 +1,47 @@
 // The ggml of the program that the library was preloaded into.
 #pragma once
 
-#include <ggml-backend.h>
-
 #include <string>
 
-#include "library.hpp"
+#include "api.hpp"
+#include "layout.hpp"
 
 namespace gdn::ggml {
 
-// Found at run time, because linking would load our copy of ggml into every process, ahead of the
-// program's own, and because Python loads ggml late and privately.
 class Host {
  public:
-  // `caller` is an address in the code that called the op.
-  explicit Host(const void* caller);
-
-  [[nodiscard]] const Library& library() const { return library_; }
-
   // Throws unless this ggml is one that gdnkit can stand in for.
-  void check_compatible() const;
+  explicit Host(Api api);
+
+  [[nodiscard]] const Api& api() const { return api_; }
+  [[nodiscard]] const Library& library() const { return api_.library; }
+  [[nodiscard]] const Numbers& numbers() const { return numbers_; }
+  [[nodiscard]] gdn_ggml_form form() const { return form_; }
+
+  // Adds ggml's own op.
+  Tensor native_op(ggml_context* context, std::span<const Tensor> sources, int64_t slots) const;
+
+  // Computes the nodes, in this order, on ggml's CPU back end.
+  void compute(const Scratch& scratch, std::span<const Tensor> nodes) const;
 
   // The name of a GPU that ggml has found, or "".
   [[nodiscard]] std::string gpu() const;
 
+  // Whether `t` has been allocated where the CPU can read it as it is.
+  [[nodiscard]] bool is_in_host_memory(Tensor t) const;
+
   // Whether the nearest allocated tensors that `t` is computed from, which are its layer's weights
   // or cache, lie in a device's memory.
-  [[nodiscard]] bool comes_from_device(const ggml_tensor* t) const;
+  [[nodiscard]] bool comes_from_device(Tensor t) const;
 
  private:
-  template <class Function>
-  Function find(const char* name);
-
+  void check_version() const;
   void check_same_results() const;
-  [[nodiscard]] bool is_on_device(const ggml_tensor& t) const;
+  [[nodiscard]] bool is_on_device(Tensor t) const;
 
-  void* caller_;
-  std::string missing_;
-
-#define GDN_FIND(name) decltype(&ggml_##name) name##_ = find<decltype(&ggml_##name)>("ggml_" #name)
-  GDN_FIND(version);
-  GDN_FIND(init);
-  GDN_FIND(free);
-  GDN_FIND(new_tensor_4d);
-  GDN_FIND(get_name);
-  GDN_FIND(custom_4d);
-  GDN_FIND(new_graph);
-  GDN_FIND(build_forward_expand);
-  GDN_FIND(backend_init_by_type);
-  GDN_FIND(backend_graph_compute);
-  GDN_FIND(backend_free);
-  GDN_FIND(backend_dev_count);
-  GDN_FIND(backend_dev_get);
-  GDN_FIND(backend_dev_type);
-  GDN_FIND(backend_dev_name);
-  GDN_FIND(backend_buffer_is_host);
-  GDN_FIND(backend_buffer_get_type);
-  GDN_FIND(backend_buft_get_device);
-#undef GDN_FIND
-
-  Library library_;
+  Api api_;
+  Numbers numbers_;
+  gdn_ggml_form form_;
 };
 
 }  // namespace gdn::ggml

@@ -1,5 +1,6 @@
 // The functions of gdn_ggml.h.
 #include <algorithm>
+#include <cstddef>
 #include <cstdio>
 #include <cstring>
 #include <new>
@@ -30,15 +31,44 @@ gdn_status guarded(Body body) noexcept {
   }
 }
 
+[[noreturn]] void mismatch(const std::string& difference) {
+  throw gdnkit::Error(GDN_UNSUPPORTED, std::string("the loaded ggml ") + ggml_version() +
+                                           " does not match the headers that gdnkit was built "
+                                           "against: " +
+                                           difference + ". Rebuild gdnkit against this ggml");
+}
+
+// ggml's headers carry no version, and llama.cpp changes between ggml's releases, so these two try
+// the library out.
+void check_tensor_layout(const Library& library) {
+  const Scratch scratch(library);
+  const ggml_tensor* t = scratch.tensor(2, 3, 5, 7).get();
+  // The name comes after every field that we read.
+  if (ggml_get_name(t) != static_cast<const char*>(t->name) || t->ne[3] != 7 ||
+      t->nb[1] != 2 * sizeof(float)) {
+    mismatch("its struct ggml_tensor has another layout");
+  }
+}
+
+void check_generation(const Library& library) {
+  const gdn_ggml_form form = native_form(library);
+  if (form != GDN_GGML_NATIVE_FORM) mismatch(how_it_takes_k(form));
+}
+
 // lucebox's ggml has an op of its own, which matters only to those who would replace upstream's.
 const Library& checked_library(int32_t form) {
   static const Library library = {
       ggml_version,
-      ggml_init,
+      [](InitParams params) {
+        return ggml_init({params.bytes, params.memory, params.no_alloc});
+      },
       ggml_free,
-      ggml_new_tensor_4d,
-      ggml_get_name,
-      ggml_custom_4d,
+      [](ggml_context* context, int32_t type, auto... ne) {
+        return ggml_new_tensor_4d(context, static_cast<ggml_type>(type), ne...);
+      },
+      [](ggml_context* context, int32_t type, auto... rest) {
+        return ggml_custom_4d(context, static_cast<ggml_type>(type), rest...);
+      },
       reinterpret_cast<NativeOp>(reinterpret_cast<void (*)()>(ggml_gated_delta_net))};
   // A static whose initializer throws is tried again, so every call on a bad library fails.
   [[maybe_unused]] static const bool layout = (check_tensor_layout(library), true);
@@ -49,17 +79,30 @@ const Library& checked_library(int32_t form) {
 }
 
 void compute(ggml_tensor* node, int share, int shares, void* recipe) {
-  const auto body = [&] { compute_share(*node, *static_cast<Recipe*>(recipe), share, shares); };
+  const auto body = [&] { compute_share(node, *static_cast<Recipe*>(recipe), share, shares); };
   if (guarded(body) != GDN_OK) GGML_ABORT("gdnkit: %s", last_error);
 }
 
 ggml_tensor* add(ggml_context* context, const Sources& sources, gdn_ggml_form form, int64_t slots) {
   ggml_tensor* node = nullptr;
-  guarded([&] { node = add_node(checked_library(form), context, sources, form, slots, compute); });
+  guarded([&] {
+    node = add_node(checked_library(form), context, sources, form, slots, {}, compute).get();
+  });
   return node;
 }
 
 }  // namespace
+
+const Layout& tensor_layout() {
+  static constexpr Layout kLayout{.type = offsetof(ggml_tensor, type),
+                                  .ne = offsetof(ggml_tensor, ne),
+                                  .nb = offsetof(ggml_tensor, nb),
+                                  .sources = offsetof(ggml_tensor, src),
+                                  .source_count = GGML_MAX_SRC,
+                                  .data = offsetof(ggml_tensor, data)};
+  return kLayout;
+}
+
 }  // namespace gdn::ggml
 
 using gdn::ggml::add;

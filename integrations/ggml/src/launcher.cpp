@@ -42,10 +42,11 @@ void launch_op(const ggml_tensor& node, const gdn_ggml_launch& launch) {
     if (node.src[i] == nullptr) continue;
     refuse("op.src[" + std::to_string(i) + "] is set; expected NULL in this form");
   }
-  const Shape shape = checked_shape(sources_of(node));
+  const Tensor tensor = const_cast<ggml_tensor*>(&node);
+  const Shape shape = checked_shape(sources_of(tensor));
   const Target target{launch.device, launch.device_index, launch.precision, launch.kernel};
   const gdnkit::Plan& plan = recipe_for(shape, form, target).plan;
-  Op op = describe(node, form);
+  Op op = describe(tensor, form);
   if (launch.cache != nullptr) op.redirect_states(launch.cache, launch.cache_slot_stride);
 
   gdnkit::Limits limits;

@@ -1,18 +1,20 @@
 // ggml's op as a gdnkit call, for any device. Failures are thrown as gdnkit::Error.
 #pragma once
 
-#include <gdnkit/gdn_ggml.h>
+#include <gdnkit/gdn_ggml_types.h>
 
 #include <array>
 #include <gdnkit/gdn.hpp>
+
+#include "tensor.hpp"
 
 namespace gdn::ggml {
 
 // A node's sources, numbered as ggml and lucebox do. The last two may be null.
 enum Source : int { kQ, kK, kV, kG, kBeta, kState, kParentIds, kTokenStates, kSourceCount };
-using Sources = std::array<ggml_tensor*, kSourceCount>;
+using Sources = std::array<Tensor, kSourceCount>;
 
-Sources sources_of(const ggml_tensor& node);
+Sources sources_of(Tensor node);
 
 struct Shape {
   int64_t dim, key_heads, value_heads, tokens, sequences;
@@ -28,10 +30,10 @@ struct Shape {
 Shape checked_shape(const Sources& sources);
 
 // The K that a state of the oldest-first form asks for.
-int64_t slots_of_state(const ggml_tensor& state, const Shape& shape);
+int64_t slots_of_state(Tensor state, const Shape& shape);
 
 // How many states for each sequence `result` holds. Checks it against the form.
-int64_t slots_of_result(const ggml_tensor& result, const Shape& shape, gdn_ggml_form form);
+int64_t slots_of_result(Tensor result, const Shape& shape, gdn_ggml_form form);
 
 struct Op {
   gdnkit::Call call;
@@ -46,7 +48,7 @@ struct Op {
 gdn_view index_view(const int64_t* indices, int64_t count);
 
 // For a node that has passed the checks above and been allocated.
-Op describe(const ggml_tensor& node, gdn_ggml_form form);
+Op describe(Tensor node, gdn_ggml_form form);
 
 [[noreturn]] void refuse(const std::string& message);
 

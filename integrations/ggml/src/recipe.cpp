@@ -6,7 +6,6 @@
 #include <utility>
 
 namespace gdn::ggml {
-namespace {
 
 gdnkit::Config config_for(const Shape& shape, const Target& target) {
   gdnkit::Config config;
@@ -21,8 +20,6 @@ gdnkit::Config config_for(const Shape& shape, const Target& target) {
   config.kernel = target.kernel;
   return config;
 }
-
-}  // namespace
 
 const Recipe& recipe_for(const Shape& shape, gdn_ggml_form form, const Target& target) {
   using Key = std::pair<std::array<int64_t, 8>, std::string>;

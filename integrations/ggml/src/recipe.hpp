@@ -18,6 +18,9 @@ struct Target {
   const char* kernel = nullptr;
 };
 
+// That of ggml's op.
+gdnkit::Config config_for(const Shape& shape, const Target& target);
+
 // ggml does not say when a graph dies, so recipes live as long as the process. They depend on
 // neither tokens nor sequences: a model needs one.
 const Recipe& recipe_for(const Shape& shape, gdn_ggml_form form, const Target& target);

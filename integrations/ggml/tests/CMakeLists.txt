@@ -16,7 +16,7 @@ function(add_ggml_test name)
   set_tests_properties(ggml.${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
-add_executable(ggml_adapter_test adapter_test.cpp $<TARGET_OBJECTS:gdnkit_ggml_objects>)
+add_executable(ggml_adapter_test adapter_test.cpp ${adapter_objects})
 target_link_libraries(ggml_adapter_test PRIVATE
   ggml_test_support gdnkit_with_emulator GTest::gtest_main)
 add_ggml_test(adapter ggml_adapter_test --gtest_filter=Adapter*)
@@ -51,7 +51,14 @@ endforeach()
 
 set(libraries $<TARGET_FILE:gdnkit_ggml_preload> $<TARGET_FILE:ggml_impostor>)
 add_ggml_test(guards ${CMAKE_CURRENT_SOURCE_DIR}/guards.sh
-  ${libraries} $<TARGET_FILE:ggml_load_client> $<TARGET_FILE:ggml_client>)
+  ${libraries} $<TARGET_FILE:ggml_load_client> $<TARGET_FILE:ggml_client>
+  $<TARGET_FILE:gdnkit_command>)
+
+add_executable(ggml_fusion_test fusion_test.cpp)
+target_link_libraries(ggml_fusion_test PRIVATE ggml_test_support GTest::gtest_main)
+list(JOIN libraries : preloaded)
+add_ggml_test(fusion env LD_PRELOAD=${preloaded} GDNKIT_GGML_WITH_GPU=1
+  $<TARGET_FILE:ggml_fusion_test>)
 
 find_path(llama_bin llama-perplexity NO_CACHE NO_DEFAULT_PATH
   PATHS ${GDNKIT_GGML_ROOT} PATH_SUFFIXES bin build/bin)
@@ -61,3 +68,7 @@ if(NOT llama_bin)
   message(STATUS "gdnkit: ggml.end_to_end is disabled: ${GDNKIT_GGML_ROOT} has no llama-perplexity")
   set_tests_properties(ggml.end_to_end PROPERTIES DISABLED ON)
 endif()
+
+add_custom_target(ggml_tests DEPENDS ggml_adapter_test ggml_client ggml_fusion_test ggml_impostor
+  ggml_load_client ggml_write_model gdnkit_ggml_preload gdnkit_command)
+add_subdirectory(llama)

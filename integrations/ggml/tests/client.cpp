@@ -30,3 +30,8 @@ extern "C" int run_client(const char* mode) {
   std::printf("checksum %.4g\n", sum);
   return 0;
 }
+
+extern "C" ggml_backend_sched_t new_scheduler() {
+  ggml_backend_t cpu = ggml_backend_cpu_init();
+  return ggml_backend_sched_new(&cpu, nullptr, 1, 16, false, false);
+}

@@ -53,6 +53,7 @@ splits=$(graph_splits)
 found=$(perplexity "$preload")
 [[ $(graph_splits) == "$splits" ]] || fail "gdnkit changed the number of graph splits"
 grep -aq 'gdnkit: computed [1-9][0-9]* nodes of several' "$work/log" || fail "gdnkit did not run"
+grep -aq 'gdnkit: fused 3 layers' "$work/log" || fail "gdnkit did not fuse every layer"
 # An op with q and k swapped shows that the model is sensitive to this layer.
 wrong=$(IMPOSTOR=results perplexity "$impostor")
 echo "perplexity: ggml $expected, gdnkit $found, a wrong op $wrong"

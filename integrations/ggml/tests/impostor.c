@@ -4,6 +4,8 @@
  *   fork        ... as lucebox's does
  *   layout      its struct ggml_tensor differs
  *   results     its op has the same signature and another meaning
+ *   names       its GELU is called SILU
+ *   repacked    no buffer of its CPU is plain host memory
  *   gpu         it has a GPU
  *   offloaded   it has a GPU, which holds every buffer
  */
@@ -45,6 +47,11 @@ const char* ggml_get_name(const struct ggml_tensor* tensor) {
   return tensor->name + (acts("layout") ? 8 : 0);
 }
 
+const char* ggml_op_desc(const struct ggml_tensor* tensor) {
+  const char* name = REAL(ggml_op_desc)(tensor);
+  return acts("names") && strcmp(name, "GELU") == 0 ? "SILU" : name;
+}
+
 static char gpu_storage;
 #define GPU ((ggml_backend_dev_t)&gpu_storage)
 
@@ -65,9 +72,10 @@ const char* ggml_backend_dev_name(ggml_backend_dev_t device) {
 }
 
 bool ggml_backend_buffer_is_host(ggml_backend_buffer_t buffer) {
-  return !acts("offloaded") && REAL(ggml_backend_buffer_is_host)(buffer);
+  return !acts("offloaded") && !acts("repacked") && REAL(ggml_backend_buffer_is_host)(buffer);
 }
 
 ggml_backend_dev_t ggml_backend_buft_get_device(ggml_backend_buffer_type_t buft) {
+  if (acts("repacked")) return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
   return acts("offloaded") ? GPU : REAL(ggml_backend_buft_get_device)(buft);
 }

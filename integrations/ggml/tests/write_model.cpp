@@ -21,7 +21,10 @@ struct Model {
 constexpr Model kModels[] = {
     {"tiny", GGML_TYPE_F32, 4, 64, 128, 1024, 2, 1, 64, 2, 4, 32},
     {"0.8b", GGML_TYPE_Q4_0, 24, 1024, 3584, 248320, 8, 2, 256, 16, 16, 128},
-    {"4b", GGML_TYPE_Q4_0, 32, 2560, 9216, 248320, 16, 4, 256, 16, 32, 128}};
+    {"4b", GGML_TYPE_Q4_0, 32, 2560, 9216, 248320, 16, 4, 256, 16, 32, 128},
+    // The same linear-attention layers with next to nothing around them.
+    {"0.8b-layers", GGML_TYPE_Q4_0, 24, 32, 32, 1024, 1, 1, 64, 16, 16, 128},
+    {"4b-layers", GGML_TYPE_Q4_0, 32, 32, 32, 1024, 1, 1, 64, 16, 32, 128}};
 
 constexpr uint32_t kConvWidth = 4;
 constexpr uint32_t kAttentionInterval = 4;
@@ -165,6 +168,6 @@ int main(int argc, char** argv) {
   for (const Model& model : kModels) {
     if (argc == 3 && model.name == argv[1]) return Writer(model).write(argv[2]) ? 0 : 1;
   }
-  std::fputs("usage: ggml_write_model tiny|0.8b|4b OUT.gguf\n", stderr);
+  std::fputs("usage: ggml_write_model tiny|0.8b|4b|0.8b-layers|4b-layers OUT.gguf\n", stderr);
   return 2;
 }

@@ -11,23 +11,12 @@
 
 #include <gdnkit/gdn.h>
 #include <gdnkit/gdn_ggml_config.h>
+#include <gdnkit/gdn_ggml_types.h>
 #include <ggml.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-/* The states that follow the outputs in a result. */
-typedef enum gdn_ggml_form {
-  /* ggml 0.15 and later: K slots of [S, S, Hv, N]. Slot s holds the state s tokens before the end.
-   * With fewer tokens than K, the slots left over are not written. */
-  GDN_GGML_NEWEST_FIRST = 0,
-  /* Earlier ggml: the same slots in reverse. The state is [S S Hv, K, N], and its first row read.
-   */
-  GDN_GGML_OLDEST_FIRST = 1,
-  /* lucebox: the final state, then the state after each token, [S, S, Hv, T, N]. */
-  GDN_GGML_PER_TOKEN = 2
-} gdn_ggml_form;
 
 /* Why this thread's latest failed gdn_ggml call failed. */
 GDN_API const char* gdn_ggml_last_error(void);
@@ -72,13 +61,6 @@ GDN_API struct ggml_tensor* gdn_ggml_per_token(struct ggml_context* ctx, struct 
  *
  * CUDA and HIP code calls gdnkit::launch_ggml_op in gdn_ggml.cuh, which fills in what follows.
  */
-
-/* `count` indices of tokens or slots, on a grid, and the one with number m. */
-typedef struct gdn_ggml_positions {
-  int64_t count, first, width, step, stride;
-} gdn_ggml_positions;
-#define GDN_GGML_POSITION(p, m) \
-  ((p).first + (m) / (p).width * (p).step + (m) % (p).width * (p).stride)
 
 typedef struct gdn_ggml_launch {
   size_t struct_size;

@@ -1,0 +1,126 @@
+#include "fusion/fuser.hpp"
+
+#include <algorithm>
+
+#include "fusion/subgraph.hpp"
+#include "fusion/trial.hpp"
+#include "report.hpp"
+
+namespace gdn::ggml {
+namespace {
+
+void compute_fused(ggml_tensor* node, int share, int shares, void* /*layer*/) {
+  try {
+    compute_layer(node, share, shares);
+  } catch (const std::exception& error) {
+    fail(error.what());
+  }
+  if (share == 0) count_computed_node(batch_of(node).tokens);
+}
+
+// Layers of one kind differ only in their weights and in the sizes of their batches.
+std::string kind_of(const Graph& graph, const Match& match) {
+  const auto& [tokens, sequences, rows] = match.batch;
+  const Layer& layer = match.layer;
+  std::string kind;
+  for (const int64_t trait : std::initializer_list<int64_t>{
+           layer.dim, layer.key_heads, layer.value_heads, layer.conv_width, layer.per_channel_gate,
+           tokens > 1, sequences > 1, rows.count > sequences, rows.ages > 1}) {
+    kind += std::to_string(trait) + ' ';
+  }
+  for (const Tensor node : match.rest) kind += graph.op(node);
+  return kind;
+}
+
+// A node cannot be taken out of a graph through ggml's public functions. As an empty view it gets
+// no memory, and the workers pass it without a barrier.
+void blank(const Graph& graph, Tensor node, Tensor weight) {
+  // The leaf that gives a FILL its shape keeps a user, or the scheduler would find it no back end.
+  const Tensor shape = graph.op(node) == "FILL" && !node.view_source() ? node.source(0) : Tensor();
+  node.op() = graph.host().numbers().view_op;
+  node.ne()[0] = 0;
+  std::ranges::fill(node.sources(), nullptr);
+  node.sources()[0] = node.view_source() = weight.get();
+  node.sources()[1] = shape.get();
+  node.view_offset() = 0;
+  node.buffer() = weight.buffer();
+  node.data() = weight.data();
+}
+
+}  // namespace
+
+void restore(const Originals& originals) {
+  for (const auto& [node, fields] : originals) std::ranges::copy(fields, node.fields().begin());
+}
+
+int Fuser::fuse(const Host& host, ggml_cgraph* nodes, bool is_observed) {
+  const Graph graph(host, nodes);
+  std::vector<Match> matches;
+  for (const Tensor op : ops_in(graph)) {
+    try {
+      require(!is_observed, "an eval callback may look at the layers' intermediate results");
+      Match match = match_layer(graph, op);
+      check(graph, match);
+      matches.push_back(std::move(match));
+    } catch (const std::runtime_error& reason) {
+      say_once(std::string("not fused: ") + reason.what());
+    }
+  }
+  for (const Match& match : matches) rewrite(graph, match);
+  return static_cast<int>(matches.size());
+}
+
+Originals Fuser::fuse_for_measuring(const Host& host, ggml_cgraph* nodes) {
+  const Graph graph(host, nodes);
+  std::vector<Match> matches;
+  for (const Tensor op : ops_in(graph)) {
+    try {
+      Match match = match_layer(graph, op);
+      planned(match.layer);
+      matches.push_back(std::move(match));
+    } catch (const std::runtime_error&) {
+      continue;  // the reason is given when the layer runs
+    }
+  }
+  Originals originals;
+  const auto save = [&](Tensor node) {
+    originals.emplace_back(node, std::vector(node.fields().begin(), node.fields().end()));
+  };
+  for (const Match& match : matches) {
+    std::ranges::for_each(match.rest, save);
+    save(match.result);
+    rewrite(graph, match);
+  }
+  return originals;
+}
+
+std::vector<Tensor> Fuser::ops_in(const Graph& graph) const {
+  std::vector<Tensor> ops;
+  for (const Tensor node : graph.nodes()) {
+    if (node.op() == graph.host().numbers().custom_op &&
+        parameter<CustomParameters>(node, 0).compute == compute_op_) {
+      ops.push_back(node);
+    }
+  }
+  return ops;
+}
+
+const PlannedLayer& Fuser::planned(const Layer& layer) {
+  return *layers_.try_emplace(layer, config_for(layer, target_)).first;
+}
+
+void Fuser::check(const Graph& graph, const Match& match) {
+  const PlannedLayer& layer = planned(match.layer);
+  const auto [verdict, is_first] = verdicts_.try_emplace(kind_of(graph, match), false);
+  const double tolerance = target_.precision == GDN_PRECISION_FAST ? 5e-2 : 2e-4;
+  if (is_first) verdict->second = passes_trial(graph, match, layer, tolerance);
+  require(verdict->second, "ggml's own nodes give other results");
+}
+
+void Fuser::rewrite(const Graph& graph, const Match& match) {
+  for (const Tensor node : match.rest) blank(graph, node, match.weight);
+  make_layer_node(match.result, graph.host().numbers(), planned(match.layer), match.batch,
+                  match.operands, compute_fused);
+}
+
+}  // namespace gdn::ggml
