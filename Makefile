@@ -9,17 +9,20 @@ BUILD_PACKAGES = g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libboost-
 TEST_PACKAGES = $(BUILD_PACKAGES) libgtest-dev libsimde-dev
 KIT_PACKAGES = libcli11-dev nlohmann-json3-dev libgtest-dev
 GPU_KIT ?= build-kit
+LLAMA_BUILD = $(BUILD)/native-gdnkit
+PRELOAD = $(if $(filter Linux,$(shell uname)),gdnkit_ggml_preload)
 
 # Only a new build directory takes its generator from this.
 export CMAKE_GENERATOR ?= Ninja
 CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DGDNKIT_TOOLS=ON $(CMAKE_FLAGS)
 
-.PHONY: build run test configure-tests lint clean test-python bench gpu-code gpu-check gpu-kit
+.PHONY: build run test configure-tests lint clean test-python bench
+.PHONY: configure-llama test-llama bench-llama gpu-code gpu-check gpu-kit
 
 build:
 	@scripts/install-packages $(BUILD_PACKAGES)
 	$(CONFIGURE)
-	cmake --build $(BUILD) --parallel $(JOBS) --target gdnkit_command
+	cmake --build $(BUILD) --parallel $(JOBS) --target gdnkit_command $(PRELOAD)
 
 run: build
 	$(BUILD)/bin/gdnkit demo
@@ -44,6 +47,28 @@ bench:
 	scripts/install-python $(BUILD)
 	scripts/install-native-ggml $(BUILD)/native-ggml $(JOBS)
 	.venv/bin/python -m bench --ggml $(BUILD)/native-ggml/bin $(ARGS)
+
+# It has a build directory of its own, because $(BUILD) is configured for another llama.cpp.
+configure-llama:
+	@scripts/install-packages $(TEST_PACKAGES)
+	scripts/install-native-ggml $(BUILD)/native-ggml $(JOBS) $(LLAMA_PROGRAMS)
+	cmake -S . -B $(LLAMA_BUILD) --log-level=WARNING -DGDNKIT_TOOLS=ON -DGDNKIT_TESTS=ON \
+	  -DGDNKIT_CUDA=OFF -DGDNKIT_HIP=OFF -DGDNKIT_GGML_ROOT='$(abspath $(BUILD))/native-ggml' \
+	  $(CMAKE_FLAGS)
+
+# The llama.cpp tests on the current llama.cpp, which has more architectures than CI's.
+test-llama: LLAMA_PROGRAMS = llama-perplexity llama-completion llama-server
+test-llama: configure-llama
+	cmake --build $(LLAMA_BUILD) --parallel $(JOBS) --target ggml_tests
+	ctest --test-dir $(LLAMA_BUILD) --parallel $(JOBS) --output-on-failure --tests-regex '^ggml'
+
+# ARGS="--models 0.8b 4b" adds the larger model, and ARGS="--help" lists the other options.
+bench-llama: LLAMA_PROGRAMS = llama-bench llama-batched-bench
+bench-llama: configure-llama
+	cmake --build $(LLAMA_BUILD) --parallel $(JOBS) --target gdnkit_ggml_preload ggml_write_model
+	python3 -m bench.llama --bin $(BUILD)/native-ggml/bin --output $(LLAMA_BUILD) \
+	  --preload $(LLAMA_BUILD)/lib/libgdnkit_ggml_preload.so \
+	  --writer $(LLAMA_BUILD)/bin/ggml_write_model $(ARGS)
 
 # The checks of compiled GPU code, on the architectures that CI has no time for too.
 gpu-code:
