@@ -62,10 +62,10 @@ int llama(const Arguments& arguments) {
 
   const int wait_status = run_child(arguments.command);
   if (lseek(receipt, 0, SEEK_END) == 0) {
-    std::fputs(
-        "gdnkit: never took effect: the model has no Gated DeltaNet layers, the program links ggml "
-        "statically, or the reason is printed above\n",
-        stderr);
+    const char* causes =
+        ": the model has no Gated DeltaNet layers, the program links ggml statically, or the "
+        "reason is printed above";
+    std::fprintf(stderr, "gdnkit: never took effect%s\n", wait_status == 0 ? causes : "");
   }
   return end_like_child(wait_status);
 }

@@ -8,6 +8,7 @@ struct ggml_backend;
 struct ggml_backend_buffer_type;
 struct ggml_backend_device;
 struct ggml_cgraph;
+struct ggml_gallocr;
 
 namespace gdn::ggml {
 
@@ -36,6 +37,9 @@ struct Api {
   GDN_FIND(void, build_forward_expand, ggml_cgraph*, ggml_tensor*);
   GDN_FIND(int, graph_n_nodes, ggml_cgraph*);
   GDN_FIND(ggml_tensor*, graph_node, ggml_cgraph*, int);
+  GDN_FIND(ggml_gallocr*, gallocr_new, ggml_backend_buffer_type*);
+  GDN_FIND(bool, gallocr_alloc_graph, ggml_gallocr*, ggml_cgraph*);
+  GDN_FIND(void, gallocr_free, ggml_gallocr*);
 
   GDN_FIND(ggml_backend*, backend_init_by_type, int type, const char* parameters);
   GDN_FIND(int, backend_graph_compute, ggml_backend*, ggml_cgraph*);
@@ -44,6 +48,7 @@ struct Api {
   GDN_FIND(ggml_backend_device*, backend_dev_get, size_t);
   GDN_FIND(int, backend_dev_type, ggml_backend_device*);
   GDN_FIND(const char*, backend_dev_name, ggml_backend_device*);
+  GDN_FIND(ggml_backend_buffer_type*, backend_cpu_buffer_type);
   GDN_FIND(ggml_backend_buffer*, backend_cpu_buffer_from_ptr, void*, size_t);
   GDN_FIND(int, backend_tensor_alloc, ggml_backend_buffer*, ggml_tensor*, void*);
   GDN_FIND(void, backend_buffer_free, ggml_backend_buffer*);

@@ -65,7 +65,7 @@ void Host::check_same_results() const {
   const Tensor ours = add_node(library(), scratch.context(), in, form_, slots, {}, nullptr);
   compute_share(ours, recipe_for(kShape, form_, {}), 0, 1);
   const Tensor theirs = native_op(scratch.context(), in, slots);
-  compute(scratch, {&theirs, 1});
+  compute(graph_of(scratch, {&theirs, 1}));
 
   const auto* expected = static_cast<const float*>(theirs.data());
   const auto* found = static_cast<const float*>(ours.data());
@@ -83,9 +83,13 @@ Tensor Host::native_op(ggml_context* context, std::span<const Tensor> sources,
                                    slots);
 }
 
-void Host::compute(const Scratch& scratch, std::span<const Tensor> nodes) const {
+ggml_cgraph* Host::graph_of(const Scratch& scratch, std::span<const Tensor> nodes) const {
   ggml_cgraph* graph = api_.new_graph(scratch.context());
   for (const Tensor node : nodes) api_.build_forward_expand(graph, node.get());
+  return graph;
+}
+
+void Host::compute(ggml_cgraph* graph) const {
   ggml_backend* cpu = api_.backend_init_by_type(kCpuDevice, nullptr);
   const bool ran = cpu != nullptr && api_.backend_graph_compute(cpu, graph) == 0;
   api_.backend_free(cpu);

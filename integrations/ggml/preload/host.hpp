@@ -21,8 +21,9 @@ class Host {
   // Adds ggml's own op.
   Tensor native_op(ggml_context* context, std::span<const Tensor> sources, int64_t slots) const;
 
-  // Computes the nodes, in this order, on ggml's CPU back end.
-  void compute(const Scratch& scratch, std::span<const Tensor> nodes) const;
+  // A graph of the nodes in this order, and its computing on ggml's CPU back end.
+  [[nodiscard]] ggml_cgraph* graph_of(const Scratch& scratch, std::span<const Tensor> nodes) const;
+  void compute(ggml_cgraph* graph) const;
 
   // The name of a GPU that ggml has found, or "".
   [[nodiscard]] std::string gpu() const;

@@ -48,6 +48,7 @@ class Probe {
   template <class Field, class Matches>
   size_t only_offset(const std::string& name, Matches matches) const {
     std::vector<size_t> found;
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): some fields are pointers
     for (size_t offset = 0; offset + sizeof(Field) <= layout.name; offset += alignof(Field)) {
       if (matches(offset)) found.push_back(offset);
     }

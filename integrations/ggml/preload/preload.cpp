@@ -6,7 +6,6 @@
 #include <map>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <utility>
 
 #include "fusion/fuser.hpp"
@@ -68,25 +67,41 @@ class Interposer {
 
   void set_observed(ggml_backend_sched* scheduler, bool observed) {
     const std::lock_guard lock(mutex_);
-    observed_.erase(scheduler);
-    if (observed) observed_.insert(scheduler);
+    SchedulerState& state = schedulers_[scheduler];
+    state.is_observed = observed;
+    if (!observed || state.fused_layers == 0) return;
+    say_once(
+        "an eval callback came after a graph was allocated, and sees no intermediate results of "
+        "its layers. Set GDNKIT_GGML_FUSE=0 to see them");
   }
 
   void fuse(const void* call_site, ggml_backend_sched* scheduler, ggml_cgraph* graph) {
     const std::lock_guard lock(mutex_);
-    if (const Host* host = host_for_fusing(call_site)) {
-      count_fused_graph(fuser_.fuse(*host, graph, observed_.contains(scheduler)));
-    }
+    const Host* host = host_for_fusing(call_site);
+    if (host == nullptr) return;
+    SchedulerState& state = schedulers_[scheduler];
+    state.fused_layers = fuser_.fuse(*host, graph, state.is_observed);
+    count_fused_graph(state.fused_layers);
   }
 
   Originals fuse_for_measuring(const void* call_site, ggml_backend_sched* scheduler,
                                ggml_cgraph* graph) {
     const std::lock_guard lock(mutex_);
-    const Host* host = observed_.contains(scheduler) ? nullptr : host_for_fusing(call_site);
+    const Host* host = schedulers_[scheduler].is_observed ? nullptr : host_for_fusing(call_site);
     return host != nullptr ? fuser_.fuse_for_measuring(*host, graph) : Originals{};
   }
 
+  void forget(ggml_backend_sched* scheduler) {
+    const std::lock_guard lock(mutex_);
+    schedulers_.erase(scheduler);
+  }
+
  private:
+  struct SchedulerState {
+    bool is_observed = false;
+    int fused_layers = 0;  // in its latest graph
+  };
+
   // A program without such layers pays for no look at its graphs.
   const Host* host_for_fusing(const void* call_site) {
     return has_built_ && settings_.fuse ? host_at(call_site) : nullptr;
@@ -125,7 +140,7 @@ class Interposer {
   std::map<std::pair<const void*, std::string_view>, void*> replaced_;
   std::map<const void*, const Host*> sites_;
   std::map<const void*, std::optional<Host>> hosts_;  // a process may hold more than one ggml
-  std::set<ggml_backend_sched*> observed_;
+  std::map<ggml_backend_sched*, SchedulerState> schedulers_;
   Fuser fuser_{compute_op, settings_.target};
   bool has_built_ = false;
   bool declined_ = false;
@@ -188,6 +203,13 @@ GDN_API void ggml_backend_sched_set_eval_callback(ggml_backend_sched* scheduler,
       interposer(&Interposer::replaced, __builtin_return_address(0), __func__);
   interposer(&Interposer::set_observed, scheduler, callback != nullptr);
   set(scheduler, callback, user_data);
+}
+
+GDN_API void ggml_backend_sched_free(ggml_backend_sched* scheduler) {
+  const decltype(&ggml_backend_sched_free) release =
+      interposer(&Interposer::replaced, __builtin_return_address(0), __func__);
+  interposer(&Interposer::forget, scheduler);
+  release(scheduler);
 }
 
 }  // extern "C"

@@ -137,6 +137,8 @@ TEST(Fusion, IntermediatesThatAreSeenStayThere) {
       {"projection",
        [](LayerGraph& g, Tensor t) { return g.compute(ggml_sqr_inplace(g.ctx, t)), t; },
        "one of its inputs is changed in place"},
+      {"beta", [](LayerGraph&, Tensor t) { return ggml_set_input(t), t; },
+       "its nodes differ in their flags"},
       {"z", [](LayerGraph& g, Tensor t) { return also_read(g, g.states), t; },
        "its cache is used elsewhere"},
   });
@@ -169,13 +171,33 @@ TEST(Fusion, OtherUsesOfTheCachesAreLeftToGgml) {
   });
 }
 
+TEST(Fusion, AnEvalCallbackSeesEveryNodeOrIsToldWhyNot) {
+  expect_not_fused({.observed = LayerForm::kBeforeAllocating},
+                   "an eval callback may look at the layers' intermediate results");
+  EXPECT_EQ(expect_same_results({}), 1) << "a new scheduler has no callback";
+  const std::string warning = "an eval callback came after";
+  EXPECT_EQ(said_after([] {}).find(warning), std::string::npos);
+  const auto late = [] { expect_same_results({.observed = LayerForm::kAfterAllocating}); };
+  EXPECT_NE(said_after(late).find(warning), std::string::npos);
+}
+
 class Impostor {
  public:
   explicit Impostor(const char* role) { setenv("IMPOSTOR", role, 1); }
   ~Impostor() { unsetenv("IMPOSTOR"); }
 };
 
-TEST(Fusion, WeightsOutsideHostMemoryAreLeftToGgml) {
+TEST(Fusion, ALayerThatCannotHaveItsTrialIsLeftToGgml) {
+  expect_not_fused({.tokens = 280, .ages = 280}, "it has too many nodes to check");
+  const Impostor impostor("exhausted");
+  expect_not_fused({.dim = 3}, "there is no memory to check it against ggml's own nodes");
+  unsetenv("IMPOSTOR");
+  EXPECT_EQ(expect_same_results({.dim = 3}), 1);
+}
+
+TEST(Fusion, TensorsOutsideHostMemoryAreLeftToGgml) {
+  const auto unplaced = [](LayerGraph& g, Tensor t) { return g.states->buffer = nullptr, t; };
+  expect_not_fused({.edited = "q", .edit = unplaced}, "its cache is not in host memory");
   const Impostor impostor("repacked");
   expect_not_fused(LayerForm{}, "its weights are not in host memory");
 }

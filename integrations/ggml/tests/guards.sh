@@ -79,4 +79,4 @@ expect "reached the scheduler" "status 0"
 output=$(readelf -d "$preload" | grep -E 'NEEDED.*(ggml|omp|stdc\+\+|gcc_s|gdnkit)' || echo none)
 expect none
 output="[$(nm -D --defined-only "$preload" | cut -d' ' -f3 | sed s/ggml_backend_sched_// | xargs)]"
-expect "[alloc_graph reserve set_eval_callback ggml_gated_delta_net]"
+expect "[alloc_graph free reserve set_eval_callback ggml_gated_delta_net]"

@@ -5,6 +5,7 @@
  *   layout      its struct ggml_tensor differs
  *   results     its op has the same signature and another meaning
  *   names       its GELU is called SILU
+ *   exhausted   it has no memory for a graph of the preload library's
  *   repacked    no buffer of its CPU is plain host memory
  *   gpu         it has a GPU
  *   offloaded   it has a GPU, which holds every buffer
@@ -50,6 +51,13 @@ const char* ggml_get_name(const struct ggml_tensor* tensor) {
 const char* ggml_op_desc(const struct ggml_tensor* tensor) {
   const char* name = REAL(ggml_op_desc)(tensor);
   return acts("names") && strcmp(name, "GELU") == 0 ? "SILU" : name;
+}
+
+bool ggml_gallocr_alloc_graph(ggml_gallocr_t allocator, struct ggml_cgraph* graph) {
+  Dl_info caller;
+  const bool fails = acts("exhausted") && dladdr(__builtin_return_address(0), &caller) != 0 &&
+                     strstr(caller.dli_fname, "gdnkit_ggml_preload") != NULL;
+  return !fails && REAL(ggml_gallocr_alloc_graph)(allocator, graph);
 }
 
 static char gpu_storage;

@@ -26,6 +26,7 @@ struct LayerForm {
   bool kimi = false;  // a convolution each, a gate for each channel, and copies
   bool bounded = false, grouped = false, rms_l2norm = false, scatter = false, stateless = false;
 
+  enum { kNever, kBeforeAllocating, kAfterAllocating } observed = kNever;
   std::string_view edited = {};
   Edit edit = {};
 };
@@ -59,9 +60,15 @@ class LayerGraph {
     const Owner<ggml_backend_sched> scheduler(
         ggml_backend_sched_new(&backend, nullptr, 1, GGML_DEFAULT_GRAPH_SIZE, false, true),
         ggml_backend_sched_free);
+    const auto observe = [&] {
+      ggml_backend_sched_set_eval_callback(
+          scheduler.get(), [](ggml_tensor*, bool, void*) { return true; }, nullptr);
+    };
+    if (f_.observed == LayerForm::kBeforeAllocating) observe();
     GGML_ASSERT(scheduled ? ggml_backend_sched_reserve(scheduler.get(), graph_) &&
                                 ggml_backend_sched_alloc_graph(scheduler.get(), graph_)
                           : ggml_gallocr_alloc_graph(allocator.get(), graph_));
+    if (f_.observed == LayerForm::kAfterAllocating) observe();
     if (!f_.stateless) ggml_backend_tensor_set(rows_, f_.rows.data(), 0, ggml_nbytes(rows_));
     GGML_ASSERT((scheduled ? ggml_backend_sched_graph_compute(scheduler.get(), graph_)
                            : ggml_backend_graph_compute(backend, graph_)) == GGML_STATUS_SUCCESS);

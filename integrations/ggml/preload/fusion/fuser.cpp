@@ -19,17 +19,17 @@ void compute_fused(ggml_tensor* node, int share, int shares, void* /*layer*/) {
 }
 
 // Layers of one kind differ only in their weights and in the sizes of their batches.
-std::string kind_of(const Graph& graph, const Match& match) {
+Kind kind_of(const Graph& graph, const Match& match) {
+  Layer layer = match.layer;
+  layer.rates = layer.dt_bias = layer.norm_weight = nullptr;
+  for (Convolution& convolution : layer.convolutions) convolution.weights = nullptr;
+  std::string ops;
+  for (const Tensor node : match.rest) ops += graph.op(node);
   const auto& [tokens, sequences, rows] = match.batch;
-  const Layer& layer = match.layer;
-  std::string kind;
-  for (const int64_t trait : std::initializer_list<int64_t>{
-           layer.dim, layer.key_heads, layer.value_heads, layer.conv_width, layer.per_channel_gate,
-           tokens > 1, sequences > 1, rows.count > sequences, rows.ages > 1}) {
-    kind += std::to_string(trait) + ' ';
-  }
-  for (const Tensor node : match.rest) kind += graph.op(node);
-  return kind;
+  return {&graph.host(),
+          layer,
+          ops,
+          {tokens > 1, sequences > 1, rows.count > sequences, rows.ages > 1}};
 }
 
 // A node cannot be taken out of a graph through ggml's public functions. As an empty view it gets
@@ -55,38 +55,24 @@ void restore(const Originals& originals) {
 
 int Fuser::fuse(const Host& host, ggml_cgraph* nodes, bool is_observed) {
   const Graph graph(host, nodes);
-  std::vector<Match> matches;
-  for (const Tensor op : ops_in(graph)) {
-    try {
-      require(!is_observed, "an eval callback may look at the layers' intermediate results");
-      Match match = match_layer(graph, op);
-      check(graph, match);
-      matches.push_back(std::move(match));
-    } catch (const std::runtime_error& reason) {
-      say_once(std::string("not fused: ") + reason.what());
-    }
-  }
+  const auto vet = [&](const Match& match) {
+    require(!is_observed, "an eval callback may look at the layers' intermediate results");
+    check(graph, match);
+  };
+  const auto [matches, reasons] = find_layers(graph, vet);
+  for (const std::string& reason : reasons) say_once("not fused: " + reason);
   for (const Match& match : matches) rewrite(graph, match);
   return static_cast<int>(matches.size());
 }
 
 Originals Fuser::fuse_for_measuring(const Host& host, ggml_cgraph* nodes) {
   const Graph graph(host, nodes);
-  std::vector<Match> matches;
-  for (const Tensor op : ops_in(graph)) {
-    try {
-      Match match = match_layer(graph, op);
-      planned(match.layer);
-      matches.push_back(std::move(match));
-    } catch (const std::runtime_error&) {
-      continue;  // the reason is given when the layer runs
-    }
-  }
+  const auto vet = [&](const Match& match) { planned(match.layer); };
   Originals originals;
   const auto save = [&](Tensor node) {
     originals.emplace_back(node, std::vector(node.fields().begin(), node.fields().end()));
   };
-  for (const Match& match : matches) {
+  for (const Match& match : find_layers(graph, vet).matches) {
     std::ranges::for_each(match.rest, save);
     save(match.result);
     rewrite(graph, match);
@@ -94,15 +80,23 @@ Originals Fuser::fuse_for_measuring(const Host& host, ggml_cgraph* nodes) {
   return originals;
 }
 
-std::vector<Tensor> Fuser::ops_in(const Graph& graph) const {
-  std::vector<Tensor> ops;
+Fuser::Findings Fuser::find_layers(const Graph& graph,
+                                   const std::function<void(const Match&)>& vet) const {
+  Findings found;
   for (const Tensor node : graph.nodes()) {
-    if (node.op() == graph.host().numbers().custom_op &&
-        parameter<CustomParameters>(node, 0).compute == compute_op_) {
-      ops.push_back(node);
+    if (node.op() != graph.host().numbers().custom_op ||
+        parameter<CustomParameters>(node, 0).compute != compute_op_) {
+      continue;
+    }
+    try {
+      Match match = match_layer(graph, node);
+      vet(match);
+      found.matches.push_back(std::move(match));
+    } catch (const std::runtime_error& reason) {
+      found.reasons.emplace_back(reason.what());
     }
   }
-  return ops;
+  return found;
 }
 
 const PlannedLayer& Fuser::planned(const Layer& layer) {
@@ -111,10 +105,10 @@ const PlannedLayer& Fuser::planned(const Layer& layer) {
 
 void Fuser::check(const Graph& graph, const Match& match) {
   const PlannedLayer& layer = planned(match.layer);
-  const auto [verdict, is_first] = verdicts_.try_emplace(kind_of(graph, match), false);
+  const Kind kind = kind_of(graph, match);
   const double tolerance = target_.precision == GDN_PRECISION_FAST ? 5e-2 : 2e-4;
-  if (is_first) verdict->second = passes_trial(graph, match, layer, tolerance);
-  require(verdict->second, "ggml's own nodes give other results");
+  if (!verdicts_.contains(kind)) verdicts_[kind] = passes_trial(graph, match, layer, tolerance);
+  require(verdicts_[kind], "ggml's own nodes give other results");
 }
 
 void Fuser::rewrite(const Graph& graph, const Match& match) {

@@ -17,6 +17,8 @@ using Operands = std::array<Tensor, kOperandCount>;
 constexpr int kProjectionCount = kRowIndices;
 constexpr int kConvolvedCount = kV + 1;
 
+// NOLINTBEGIN(modernize-use-nullptr): it mistakes the 0 in a defaulted <=> for a pointer
+
 // Where a projection's numbers lie in its source, in elements. Its heads may come in groups.
 struct Projection {
   int64_t offset = 0, groups = 1;
@@ -56,7 +58,9 @@ struct Layer {
   auto operator<=>(const Layer&) const = default;
 };
 
-// What does not.
+// NOLINTEND(modernize-use-nullptr)
+
+// What is particular to one graph.
 struct Batch {
   int32_t tokens = 0, sequences = 0;  // tokens a sequence
   Rows rows;

@@ -11,6 +11,8 @@
 namespace gdn::ggml {
 namespace {
 
+constexpr std::string_view kNoMemory = "there is no memory to check it against ggml's own nodes";
+
 std::span<float> values(Tensor t) { return {static_cast<float*>(t.data()), size_t(t.elements())}; }
 
 std::span<float> rows_of(Tensor cache, int64_t first, int64_t count) {
@@ -52,10 +54,16 @@ class Trial {
       if (!zeroes_a_row(node)) nodes.push_back(copy(node));
     }
     const Tensor expected = nodes.emplace_back(copy(match_.result));
-    graph_.host().compute(scratch_, nodes);
+    const Host& host = graph_.host();
+    const Api& api = host.api();
+    ggml_cgraph* theirs = host.graph_of(scratch_, nodes);
+    const std::unique_ptr<ggml_gallocr, void (*)(ggml_gallocr*)> allocator(
+        api.gallocr_new(api.backend_cpu_buffer_type()), api.gallocr_free);
+    require(api.gallocr_alloc_graph(allocator.get(), theirs), kNoMemory);
+    host.compute(theirs);
 
     const Tensor fused = leaf_like(match_.result);
-    make_layer_node(fused, graph_.host().numbers(), layer, batch_, operands_, nullptr);
+    make_layer_node(fused, host.numbers(), layer, batch_, operands_, nullptr);
     compute_layer(fused, 0, 1);
     return agree(values(expected), values(fused), tolerance) && caches_agree(kStates, tolerance) &&
            caches_agree(kHistories, tolerance);
@@ -68,15 +76,12 @@ class Trial {
   }
 
   // With calloc, the rows of a large cache that the batch does not use take no physical memory.
-  Tensor allocate(Tensor t) {
-    t.data() = std::calloc(t.elements() + 1, sizeof(float));
-    if (t.data() == nullptr) throw std::bad_alloc();
-    memory_.emplace_back(t.data(), std::free);
+  Tensor leaf_like(Tensor like) {
+    const std::span ne = like.ne();
+    const Tensor t = scratch_.tensor(ne[0], ne[1], ne[2], ne[3], like.type());
+    t.data() = memory_.emplace_back(std::calloc(t.elements(), kElementBytes), std::free).get();
+    require(t.data() != nullptr, kNoMemory);
     return t;
-  }
-
-  Tensor leaf_like(Tensor t) {
-    return allocate(scratch_.tensor(t.ne()[0], t.ne()[1], t.ne()[2], t.ne()[3], t.type()));
   }
 
   static void fill(std::span<float> numbers, int seed) {
@@ -114,13 +119,14 @@ class Trial {
     std::ranges::copy(original.fields(), t.fields().begin());
     if (graph_.op(original) == "NONE" && original.data() != nullptr) return t;  // a weight
     t.buffer() = nullptr;
+    t.data() = nullptr;
     for (ggml_tensor*& source : t.sources()) {
       if (source != nullptr) source = copy(source).get();
     }
-    if (t.view_source() == nullptr) return allocate(t);
+    if (t.view_source() == nullptr) return t;
     const Tensor base = copy(t.view_source());
     t.view_source() = base.get();
-    t.data() = static_cast<std::byte*>(base.data()) + t.view_offset();
+    if (base.data() != nullptr) t.data() = static_cast<std::byte*>(base.data()) + t.view_offset();
     return t;
   }
 
@@ -129,7 +135,7 @@ class Trial {
     Sources sources = sources_of(match_.op);
     const int64_t slots = slots_of_result(match_.op, checked_shape(sources), host.form());
     for (Tensor& source : sources) source = source ? copy(source) : source;
-    return allocate(host.native_op(scratch_.context(), sources, slots));
+    return host.native_op(scratch_.context(), sources, slots);
   }
 
   bool caches_agree(int operand, double tolerance) {

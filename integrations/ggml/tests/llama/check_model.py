@@ -48,7 +48,9 @@ def check_sequences(model):
     # With a cache for each sequence, llama.cpp cuts batches in other places. For Kimi Linear its
     # own graph then fails an assertion.
     unified = model.name.startswith("kimi-linear")
-    compare("short batches", model, scripts.sequences(threads=1, ubatch=16, unified=unified, seed=2))
+    compare(
+        "short batches", model, scripts.sequences(threads=1, ubatch=16, unified=unified, seed=2)
+    )
 
 
 def check_rollback(model):

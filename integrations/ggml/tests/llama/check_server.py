@@ -75,7 +75,9 @@ def converse(port, seed):
         text += answer["tokens"]
         reused += answer["timings"]["cache_n"]
         results.append(("tokens", answer["tokens"]))
-        results.append(("logprobs", [each["logprob"] for each in answer["completion_probabilities"]]))
+        results.append(
+            ("logprobs", [each["logprob"] for each in answer["completion_probabilities"]])
+        )
     return results, reused
 
 

@@ -9,7 +9,15 @@ SEQUENCES = 6
 
 class Script:
     def __init__(
-        self, threads=2, ubatch=96, snapshots=0, unified=True, embeddings=False, observe=(), seed=1, sequences=SEQUENCES
+        self,
+        threads=2,
+        ubatch=96,
+        snapshots=0,
+        unified=True,
+        embeddings=False,
+        observe=(),
+        seed=1,
+        sequences=SEQUENCES,
     ):
         self.lines = []
         self.random = random.Random(seed)
