@@ -45,6 +45,7 @@ class LayerGraph {
     x_ = weights(kWidth, tokens_);
     rows_ = ggml_new_tensor_1d(ctx, GGML_TYPE_I32, std::ssize(f_.rows));
     ggml_set_input(rows_);
+    rows_ = ggml_view_1d(ctx, rows_, rows_->ne[0], 0);
 
     ggml_tensor* out = gated_norm(recurrence(channels));
     keep(ggml_mul_mat(ctx, weights(out->ne[0], kWidth), out));
@@ -69,6 +70,7 @@ class LayerGraph {
                                 ggml_backend_sched_alloc_graph(scheduler.get(), graph_)
                           : ggml_gallocr_alloc_graph(allocator.get(), graph_));
     if (f_.observed == LayerForm::kAfterAllocating) observe();
+    GGML_ASSERT(rows_->ne[0] == std::ssize(f_.rows));  // llama.cpp reuses a graph by this view
     if (!f_.stateless) ggml_backend_tensor_set(rows_, f_.rows.data(), 0, ggml_nbytes(rows_));
     GGML_ASSERT((scheduled ? ggml_backend_sched_graph_compute(scheduler.get(), graph_)
                            : ggml_backend_graph_compute(backend, graph_)) == GGML_STATUS_SUCCESS);

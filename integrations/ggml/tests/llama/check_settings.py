@@ -34,7 +34,7 @@ def check_settings(model):
 
 def check_memory_plan(model):
     """Graphs fit the memory that llama.cpp reserved, so it never has to plan again."""
-    strict = Mode("no new plan", PRELOAD, {"GGML_SCHED_DEBUG_REALLOC": "1"})
+    strict = Mode("no new plan", PRELOAD, {"GGML_SCHED_DEBUG_REALLOC": "2"})
     assert play(strict, model, scripts.generation(sequences=1))
 
 
