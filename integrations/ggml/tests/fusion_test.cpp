@@ -137,7 +137,7 @@ TEST(Fusion, IntermediatesThatAreSeenStayThere) {
       {"projection",
        [](LayerGraph& g, Tensor t) { return g.compute(ggml_sqr_inplace(g.ctx, t)), t; },
        "one of its inputs is changed in place"},
-      {"beta", [](LayerGraph&, Tensor t) { return ggml_set_input(t), t; },
+      {"beta", [](LayerGraph&, Tensor t) { return t->flags |= GGML_TENSOR_FLAG_LOSS, t; },
        "its nodes differ in their flags"},
       {"z", [](LayerGraph& g, Tensor t) { return also_read(g, g.states), t; },
        "its cache is used elsewhere"},

@@ -9,9 +9,9 @@
 namespace gdn::ggml {
 namespace {
 
-void compute_fused(ggml_tensor* node, int share, int shares, void* /*layer*/) {
+void compute_fused(ggml_tensor* node, int share, int shares, void* layer) {
   try {
-    compute_layer(node, share, shares);
+    compute_layer(node, *static_cast<const PlannedLayer*>(layer), share, shares);
   } catch (const std::exception& error) {
     fail(error.what());
   }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <new>
+#include <cstring>
 
 #include "node.hpp"
 
@@ -11,15 +11,13 @@ namespace {
 
 // ggml does not say when a graph dies, so all that is particular to one lives in the node itself.
 struct Parameters {
-  CustomParameters custom;
+  std::byte custom[sizeof(CustomParameters)];  // a tensor does not align it for pointers
   Batch batch;
   uint32_t barrier;
 };
 static_assert(sizeof(Parameters) <= kParameterBytes && kOperandCount <= kLeastSources);
 
-Parameters& parameters_of(Tensor node) {
-  return *std::launder(reinterpret_cast<Parameters*>(node.parameters()));
-}
+Parameters& parameters_of(Tensor node) { return *reinterpret_cast<Parameters*>(node.parameters()); }
 
 float* floats(Tensor t) { return static_cast<float*>(t.data()); }
 
@@ -142,17 +140,18 @@ gdnkit::Config config_for(const Layer& layer, const Target& target) {
 void make_layer_node(Tensor node, const Numbers& numbers, const PlannedLayer& layer,
                      const Batch& batch, const Operands& operands, Compute compute) {
   node.op() = numbers.custom_op;
-  new (node.parameters())
-      Parameters{{compute, kEveryWorker, const_cast<PlannedLayer*>(&layer)}, batch, 0};
+  const CustomParameters custom{compute, kEveryWorker, const_cast<PlannedLayer*>(&layer)};
+  parameters_of(node) = {{}, batch, 0};
+  std::memcpy(parameters_of(node).custom, &custom, sizeof custom);
   std::ranges::fill(node.sources(), nullptr);
   std::ranges::transform(operands, node.sources().begin(), &Tensor::get);
 }
 
 const Batch& batch_of(Tensor node) { return parameters_of(node).batch; }
 
-void compute_layer(Tensor node, int share, int shares) {
+void compute_layer(Tensor node, const PlannedLayer& planned, int share, int shares) {
   auto& [custom, batch, barrier] = parameters_of(node);
-  const auto& [layer, plan] = *static_cast<const PlannedLayer*>(custom.user_data);
+  const auto& [layer, plan] = planned;
   gdnkit::Call call;
   bind_arithmetic(call, node, layer, batch);
 

@@ -70,13 +70,14 @@ using PlannedLayer = std::pair<const Layer, gdnkit::Plan>;
 
 gdnkit::Config config_for(const Layer& layer, const Target& target);
 
-// Turns `node`, which has the size of the layer's output, into the layer.
+// Turns `node`, which has the size of the layer's output, into the layer. `compute` gets `layer` as
+// its user data.
 void make_layer_node(Tensor node, const Numbers& numbers, const PlannedLayer& layer,
                      const Batch& batch, const Operands& operands, Compute compute);
 
 const Batch& batch_of(Tensor node);
 
 // One worker's share of such a node. The workers must run at the same time, as ggml's do.
-void compute_layer(Tensor node, int share, int shares);
+void compute_layer(Tensor node, const PlannedLayer& planned, int share, int shares);
 
 }  // namespace gdn::ggml

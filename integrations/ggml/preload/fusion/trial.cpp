@@ -64,7 +64,7 @@ class Trial {
 
     const Tensor fused = leaf_like(match_.result);
     make_layer_node(fused, host.numbers(), layer, batch_, operands_, nullptr);
-    compute_layer(fused, 0, 1);
+    compute_layer(fused, layer, 0, 1);
     return agree(values(expected), values(fused), tolerance) && caches_agree(kStates, tolerance) &&
            caches_agree(kHistories, tolerance);
   }
