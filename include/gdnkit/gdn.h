@@ -35,6 +35,7 @@ enum {
   GDN_MAX_HEADS = 1024,
   GDN_MAX_DRAFTS = 1024, /* tokens a sequence, in a verify or a call with parent_ids */
   GDN_MAX_CONV_WIDTH = 16,
+  GDN_MAX_DEFERRED = 16, /* updates in the log of a compact slot */
   GDN_MAX_THREADS = 1024,
   GDN_MAX_RANK = 5
 };
@@ -63,7 +64,8 @@ typedef enum gdn_dtype {
   GDN_BF16 = 1,
   GDN_F16 = 2,
   GDN_I32 = 3,
-  GDN_I64 = 4
+  GDN_I64 = 4,
+  GDN_BYTES = 5 /* compact slots; see gdn_slot_size */
 } gdn_dtype;
 
 /* A strided tensor in the memory of the plan's device. Rank 0, as in a zeroed view, means absent.
@@ -178,15 +180,31 @@ GDN_API void gdn_plan_destroy(gdn_plan* plan);
 GDN_API gdn_status gdn_split_qkv(const gdn_plan* plan, const gdn_view* fused, int32_t axis,
                                  gdn_view* q, gdn_view* k, gdn_view* v);
 
+/* ---- Compact pools ---- */
+
+typedef enum gdn_storage {
+  GDN_STORAGE_FLOAT32 = 0,
+  GDN_STORAGE_INT16 = 1 /* with a scale for each value column */
+} gdn_storage;
+
+/* The size B of a compact slot, which keeps up to `deferred` updates in a log beside its state and
+ * rewrites the state only when that is full. state_in, state_out and snapshots each take such slots
+ * as a view [S, B] of GDN_BYTES, with rows at multiples of 16 bytes; B tells the formats apart.
+ * All zeros is the zero state, and copying the bytes copies the state. They hold for one build, so
+ * store what gdn_copy_states makes of them. Refused with the reproducible precision. */
+GDN_API gdn_status gdn_slot_size(const gdn_plan* plan, int32_t storage, int32_t deferred,
+                                 size_t* bytes);
+
 /* ---- Kernels ---- */
 
-/* gdn_run and the four functions after it. */
+/* gdn_run and the five functions after it. */
 typedef enum gdn_operation {
   GDN_OPERATION_RUN = 0,
   GDN_OPERATION_VERIFY = 1,
   GDN_OPERATION_COMMIT = 2,
   GDN_OPERATION_CONVOLVE = 3,
-  GDN_OPERATION_NORMALIZE = 4
+  GDN_OPERATION_NORMALIZE = 4,
+  GDN_OPERATION_COPY_STATES = 5
 } gdn_operation;
 
 /* The strings live as long as the library. */
@@ -251,8 +269,8 @@ typedef struct gdn_call {
    * Many sequences may read a slot; one that is written may not be used by another. A pool takes
    * both lists of slots or neither, and with a convolution it needs the histories too.
    * An empty sequence that works in place uses no slot, so padding may name any. */
-  gdn_view state_in;    /* per state_layout; optional: zeros */
-  gdn_view state_out;   /* per state_layout; optional */
+  gdn_view state_in;    /* per state_layout, or compact; optional: zeros */
+  gdn_view state_out;   /* per state_layout, or compact; optional */
   gdn_view read_slots;  /* [N]; -1 starts from zeros; optional: sequence n reads slot n */
   gdn_view write_slots; /* [N]; -1 writes nothing; optional: sequence n writes slot n */
 
@@ -260,7 +278,7 @@ typedef struct gdn_call {
    * one that its sequence alone reads and does not write. */
   gdn_view snapshot_at;    /* [M] positions among the T tokens, in any order; optional */
   gdn_view snapshot_slots; /* [M]; -1 skips one; optional: snapshot m goes to slot m */
-  gdn_view snapshots;      /* per state_layout */
+  gdn_view snapshots;      /* per state_layout, or compact */
 
   gdn_view parent_ids;    /* [T] an earlier token of the sequence, or -1; optional: a chain */
   gdn_view last_accepted; /* [N] a token of the sequence, or -1; for gdn_commit */
@@ -373,6 +391,11 @@ GDN_API gdn_status gdn_convolve(const gdn_plan* plan, const gdn_call* call,
  * v is [T, Hv, V], or [N, L, Hv, V] and the others with it. */
 GDN_API gdn_status gdn_normalize(const gdn_plan* plan, const gdn_call* call,
                                  const gdn_context* context);
+
+/* Copies states from state_in to state_out, each plain or compact, and uses only those and their
+ * slots. Without either list of slots it takes all of state_in. Histories stay where they are. */
+GDN_API gdn_status gdn_copy_states(const gdn_plan* plan, const gdn_call* call,
+                                   const gdn_context* context);
 
 #ifdef __cplusplus
 }

@@ -113,6 +113,12 @@ class Plan {
     return bytes;
   }
 
+  [[nodiscard]] std::size_t slot_size(gdn_storage storage, std::int32_t deferred) const {
+    std::size_t bytes = 0;
+    check(gdn_slot_size(get(), storage, deferred, &bytes));
+    return bytes;
+  }
+
   void run(const gdn_call& call, const gdn_context& context) const {
     check(gdn_run(get(), &call, &context));
   }
@@ -127,6 +133,9 @@ class Plan {
   }
   void normalize(const gdn_call& call, const gdn_context& context) const {
     check(gdn_normalize(get(), &call, &context));
+  }
+  void copy_states(const gdn_call& call, const gdn_context& context) const {
+    check(gdn_copy_states(get(), &call, &context));
   }
 
  private:

@@ -1,5 +1,6 @@
 #include "api/binder.hpp"
 
+#include "api/compact.hpp"
 #include "api/error.hpp"
 
 namespace gdn {
@@ -7,12 +8,16 @@ namespace gdn {
 bool Binder::bind(const Operand& operand, const gdn_view& view) {
   int64_t span_bytes = 0;
   if (!check_view(operand.name, view, operand.elements, span_bytes)) return false;
-  const Shape shape(operand.dims, view.rank, problem_.options,
-                    {problem_.tokens, problem_.sequences, problem_.snapshot_count});
   Tensor& tensor = operand.tensor(problem_);
-  if (!map_axes(view, shape, tensor)) return refuse_shape(operand.name, view, shape);
+  if (view.dtype == GDN_BYTES) {
+    if (!map_compact_slots(operand.name, view, problem_.options, tensor)) return false;
+  } else {
+    const Shape shape(operand.dims, view.rank, problem_.options,
+                      {problem_.tokens, problem_.sequences, problem_.snapshot_count});
+    if (!map_axes(view, shape, tensor)) return refuse_shape(operand.name, view, shape);
+    tensor.dtype = static_cast<gdn_dtype>(view.dtype);
+  }
   tensor.data = span_bytes > 0 ? static_cast<std::byte*>(view.data) : nullptr;
-  tensor.dtype = static_cast<gdn_dtype>(view.dtype);
   footprints_.add_view(operand.name, view, span_bytes, operand.is_written());
   return true;
 }

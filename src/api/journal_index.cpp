@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "api/error.hpp"
+#include "core/compact.hpp"
 #include "core/journal.hpp"
 #include "core/snapshots.hpp"
 
@@ -12,12 +13,23 @@ namespace {
 
 bool reads_state(const Problem& problem, int64_t slot) { return problem.state_in && slot >= 0; }
 
-// Hashes a cache line's worth of a few heads, since a state is usually far from the cache.
-// It is 0 only if no state is read.
-uint64_t state_mark(const Problem& problem, int64_t slot) {
-  if (!reads_state(problem, slot)) return 0;
-  constexpr int kLines = 4;
-  constexpr int kLineElements = 16;
+// A mark hashes a few cache lines of a few heads, since a state is usually far from the cache.
+constexpr int kLines = 4;
+constexpr int kLineElements = 16;
+
+uint64_t compact_mark(const Problem& problem, int64_t slot) {
+  const Options& options = problem.options;
+  uint64_t mark = 0;
+  for (const int head : {0, options.value_heads / 2}) {
+    const CompactHead record(problem.state_in, slot, head, options);
+    for (int i = 0; i < CompactHead::kSamples * kLineElements; ++i) {
+      mark = hash_combine(mark, record.sample(i / kLineElements, i % kLineElements));
+    }
+  }
+  return mark;
+}
+
+uint64_t plain_mark(const Problem& problem, int64_t slot) {
   const Options& options = problem.options;
   const Tensor& state = problem.state_in;
   const bool kv = options.state_layout == GDN_STATE_LAYOUT_KV;
@@ -41,7 +53,13 @@ uint64_t state_mark(const Problem& problem, int64_t slot) {
       mark = hash_combine(mark, bits);
     }
   }
-  return mark | 1;
+  return mark;
+}
+
+// It is 0 only if no state is read.
+uint64_t state_mark(const Problem& problem, int64_t slot) {
+  if (!reads_state(problem, slot)) return 0;
+  return (problem.state_in.is_compact() ? compact_mark : plain_mark)(problem, slot) | 1;
 }
 
 bool refuse_damaged() {

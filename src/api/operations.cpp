@@ -1,4 +1,4 @@
-// The five operations: check everything, then hand the problem to the plan's kernels.
+// The operations: check everything, then hand the problem to the plan's kernels.
 #include "api/call.hpp"
 #include "api/config.hpp"
 #include "api/indices.hpp"
@@ -145,4 +145,8 @@ gdn_status gdn_convolve(const gdn_plan* plan, const gdn_call* call, const gdn_co
 
 gdn_status gdn_normalize(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
   return gdn::perform(GDN_OPERATION_NORMALIZE, plan, call, context);
+}
+
+gdn_status gdn_copy_states(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
+  return gdn::perform(GDN_OPERATION_COPY_STATES, plan, call, context);
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "api/error.hpp"
+#include "api/view.hpp"
 
 namespace gdn {
 namespace {
@@ -82,7 +83,7 @@ class Offsets {
 int64_t add_axes(const Region& region, Offsets& offsets) {
   if (region.view == nullptr) return static_cast<int64_t>(region.end - region.begin);
   const gdn_view& view = *region.view;
-  const int64_t element = element_bytes(static_cast<gdn_dtype>(view.dtype));
+  const int64_t element = element_bytes(view);
   for (int axis = view.rank - 1; axis >= 0; --axis) {
     offsets.add({view.stride[axis] * element, view.shape[axis] - 1});
   }

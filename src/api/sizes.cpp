@@ -35,6 +35,21 @@ bool read_commit_sizes(const gdn_call& call, CallSizes& sizes) {
   return read_count("last_accepted", call.last_accepted, 0, sizes.sequences);
 }
 
+bool read_copy_sizes(const gdn_call& call, CallSizes& sizes) {
+  if (is_present(call.read_slots)) {
+    return read_count("read_slots", call.read_slots, 0, sizes.sequences);
+  }
+  if (is_present(call.write_slots)) {
+    return read_count("write_slots", call.write_slots, 0, sizes.sequences);
+  }
+  const bool reads = is_present(call.state_in);
+  const gdn_view& states = reads ? call.state_in : call.state_out;
+  sizes.sequences = states.shape[0];
+  return (sizes.sequences >= 0 && sizes.sequences <= kMaxEntries) ||
+         refuse(reads ? "state_in" : "state_out", ": found ", sizes.sequences,
+                " slots, expected 0 to ", kMaxEntries);
+}
+
 bool read_norm_sizes(const gdn_view& v, int value_heads, CallSizes& sizes) {
   if (v.rank < 3 || v.rank > 5) return refuse_rank("v", v, "[T, Hv, V] or [N, L, Hv, V]");
   const bool grouped = v.rank == 4 && v.shape[2] != value_heads;
@@ -84,6 +99,8 @@ bool cover(gdn_limits& limits, const gdn_call& call) {
   } else if (is_present(call.v)) {
     // Taking a fourth axis for a batch axis can only overstate the sizes.
     if (!read_norm_sizes(call.v, static_cast<int>(call.v.shape[2]), sizes)) return false;
+  } else if (is_present(call.state_out) && !is_present(call.last_accepted)) {
+    if (!read_copy_sizes(call, sizes)) return false;
   }
   raise(limits, sizes);
   if (is_present(call.last_accepted)) {
@@ -106,6 +123,8 @@ bool read_sizes(const gdn_call& call, SizedBy sized_by, int value_heads, CallSiz
       return read_norm_sizes(call.v, value_heads, sizes);
     case SizedBy::kLastAccepted:
       return read_commit_sizes(call, sizes);
+    case SizedBy::kSlots:
+      return read_copy_sizes(call, sizes);
   }
   return false;
 }

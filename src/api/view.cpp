@@ -13,13 +13,13 @@ std::span<const int64_t> strides_of(const gdn_view& view) {
 }
 
 bool check_dtype(const char* name, int32_t dtype, Elements elements) {
-  constexpr const char* kNames[] = {"f32", "bf16", "f16", "i32", "i64"};
-  const bool numbers = elements == Elements::kNumbers;
+  constexpr const char* kNames[] = {"f32", "bf16", "f16", "i32", "i64", "bytes"};
+  const bool numbers = elements != Elements::kIndices;
   const char* expected = numbers ? "f32, bf16 or f16" : "i32 or i64";
-  if (dtype < GDN_F32 || dtype > GDN_I64) {
+  if (dtype < GDN_F32 || dtype > GDN_BYTES) {
     return refuse(name, ": found dtype ", dtype, ", expected ", expected);
   }
-  return (dtype <= GDN_F16) == numbers ||
+  return (dtype == GDN_BYTES ? elements == Elements::kStates : (dtype <= GDN_F16) == numbers) ||
          refuse(name, ": found dtype ", kNames[dtype], ", expected ", expected);
 }
 
@@ -64,8 +64,7 @@ gdn_view slice_heads(const gdn_view& fused, bool empty, int axis, int64_t first,
   part.shape[axis + 1] = dim;
   part.stride[axis] = empty ? 0 : dim * fused.stride[axis];
   if (!empty) {
-    const int64_t offset =
-        first * fused.stride[axis] * element_bytes(static_cast<gdn_dtype>(fused.dtype));
+    const int64_t offset = first * fused.stride[axis] * element_bytes(fused);
     part.data = static_cast<std::byte*>(fused.data) + offset;
     part.bytes -= offset;
   }
@@ -80,7 +79,7 @@ bool check_view(const char* name, const gdn_view& view, Elements elements, int64
                   view.rank == -1 ? " (gdn_dense_view gives -1 for a bad rank or shape)" : "");
   }
   if (!check_dtype(name, view.dtype, elements)) return false;
-  const int64_t element = element_bytes(static_cast<gdn_dtype>(view.dtype));
+  const int64_t element = element_bytes(view);
   if (!measure(name, view, element, span_bytes)) return false;
   if (span_bytes == 0) return true;
 

@@ -12,6 +12,11 @@ constexpr int64_t kMaxSpanBytes = int64_t{1} << 57;
 
 inline bool is_present(const gdn_view& view) { return view.rank != 0; }
 
+// Only for a view whose type has been checked.
+inline int64_t element_bytes(const gdn_view& view) {
+  return view.dtype == GDN_BYTES ? 1 : element_bytes(static_cast<gdn_dtype>(view.dtype));
+}
+
 // Only for a view whose rank has been checked.
 inline std::span<const int64_t> shape_of(const gdn_view& view) {
   return {view.shape, static_cast<size_t>(view.rank)};

@@ -10,7 +10,8 @@
 
 namespace gdn {
 
-enum class Elements : uint8_t { kNumbers, kIndices };
+// States are numbers, or the bytes of compact slots.
+enum class Elements : uint8_t { kNumbers, kIndices, kStates };
 
 // The first three are buffers of slots, in the order of SlotRole.
 enum class Role : uint8_t { kReadSlots, kWrittenSlots, kSnapshotSlots, kInput, kOutput };
@@ -60,6 +61,7 @@ using enum Role;
 constexpr OperationSet kRecurring = kRun | kVerify;
 constexpr OperationSet kSequential = kRun | kVerify | kConvolve;
 constexpr OperationSet kNormed = kRun | kVerify | kNormalize;
+constexpr OperationSet kMoving = kCommit | kCopyStates;
 constexpr Dims kState = {{kS, kHv, kStateRows, kStateColumns}};
 
 #pragma GCC diagnostic push
@@ -101,11 +103,11 @@ inline constexpr Operand kOperands[] = {
   {GDN_FIELD(A_log),          {{kHv}},                     kNumbers, kInput,  kRecurring, kRecurring, kRawGate},
   {GDN_FIELD(dt_bias),        {{kHv, kGateK}, kGateK},     kNumbers, kInput,  kRecurring, 0, kRawGate},
   {GDN_FIELD(o),              {{kT, kGroups, kV}},         kNumbers, kOutput, kNormed, kNormalize},
-  {GDN_FIELD(read_slots),     {{kN}},                      kIndices, kInput,  kSequential | kCommit},
-  {GDN_FIELD(write_slots),    {{kN}},                      kIndices, kInput,  kRun | kCommit | kConvolve},
-  {GDN_FIELD(snapshots),      kState,                kNumbers, kSnapshotSlots, kRecurring, 0, kSnapshots},
-  {GDN_FIELD(state_out),      kState,                kNumbers, kWrittenSlots,  kRun | kCommit},
-  {GDN_FIELD(state_in),       kState,                kNumbers, kReadSlots,     kRecurring | kCommit},
+  {GDN_FIELD(read_slots),     {{kN}},                      kIndices, kInput,  kSequential | kMoving},
+  {GDN_FIELD(write_slots),    {{kN}},                      kIndices, kInput,  kRun | kConvolve | kMoving},
+  {GDN_FIELD(snapshots),      kState,                kStates,  kSnapshotSlots, kRecurring, 0, kSnapshots},
+  {GDN_FIELD(state_out),      kState,                kStates,  kWrittenSlots,  kRun | kMoving, kCopyStates},
+  {GDN_FIELD(state_in),       kState,                kStates,  kReadSlots,     kRecurring | kMoving},
   {GDN_FIELD(snapshot_slots), {{kM}},                      kIndices, kInput,  kSequential, 0, kSnapshots},
   GDN_CONV_ROWS(q_conv, kQuery, kHk, kHk, kK),
   GDN_CONV_ROWS(k_conv, kKey, kHk, kHk, kK),

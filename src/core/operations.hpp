@@ -16,6 +16,7 @@ constexpr OperationSet kVerify = 1 << GDN_OPERATION_VERIFY;
 constexpr OperationSet kCommit = 1 << GDN_OPERATION_COMMIT;
 constexpr OperationSet kConvolve = 1 << GDN_OPERATION_CONVOLVE;
 constexpr OperationSet kNormalize = 1 << GDN_OPERATION_NORMALIZE;
+constexpr OperationSet kCopyStates = 1 << GDN_OPERATION_COPY_STATES;
 
 // What a plan or a call has to have for an operation or an operand to make sense; a bit for each.
 enum Feature : uint32_t {
@@ -26,7 +27,7 @@ enum Feature : uint32_t {
 };
 
 // The view whose shape gives a call's counts.
-enum class SizedBy : uint8_t { kQueries, kValues, kLastAccepted };
+enum class SizedBy : uint8_t { kQueries, kValues, kLastAccepted, kSlots };
 
 struct Operation {
   gdn_operation id;
@@ -69,6 +70,10 @@ inline constexpr Operation kOperations[] = {
      .function = gdn_normalize,
      .sized_by = SizedBy::kValues,
      .features = kGatedNorm},
+    {.id = GDN_OPERATION_COPY_STATES,
+     .name = "copy_states",
+     .function = gdn_copy_states,
+     .sized_by = SizedBy::kSlots},
 };
 
 constexpr int kOperationCount = sizeof kOperations / sizeof(Operation);

@@ -134,6 +134,10 @@ struct Problem : Batch, Inputs, Parents, SnapshotList {
     return {sizeof(gdn_limits), held, sequences, snapshot_count, threads, drafts, longest};
   }
 
+  [[nodiscard]] bool has_compact_states() const {
+    return state_in.is_compact() || state_out.is_compact() || snapshots.is_compact();
+  }
+
   [[nodiscard]] bool writes_state(const Sequence& sequence) const {
     return state_out && sequence.write_slot >= 0;
   }

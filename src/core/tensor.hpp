@@ -17,6 +17,7 @@ using std::size_t;
 using std::uint16_t;
 using std::uint32_t;
 using std::uint64_t;
+using std::uint8_t;
 
 GDN_HOST_DEVICE constexpr int64_t element_bytes(gdn_dtype dtype) {
   if (dtype == GDN_I64) return 8;
@@ -28,9 +29,19 @@ GDN_HOST_DEVICE constexpr Int round_up(Int value, Int multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }
 
+enum class Storage : uint8_t { kPlain, kFloat32, kInt16 };
+
+// What compact.hpp has to know of a buffer of states, besides the size of a head.
+struct CompactFormat {
+  Storage storage = Storage::kPlain;
+  uint8_t deferred = 0;
+  bool per_channel_gate = false;
+};
+
 //                 row     head   channel       inner
 //   q k v g z o   token   head   channel
 //   states        slot    head   key channel   value channel    (in either layout)
+//   compact       slot    head                                  (in 32-bit words)
 //   histories     slot    head   channel       tap
 //   weights               head   channel       tap
 //   indices       entry
@@ -47,8 +58,13 @@ struct Tensor {
   int64_t head_stride = 0;
   int64_t channel_stride = 0;
   int64_t inner_stride = 0;
+  CompactFormat compact = {};
 
   GDN_HOST_DEVICE explicit operator bool() const { return data != nullptr; }
+
+  [[nodiscard]] GDN_HOST_DEVICE bool is_compact() const {
+    return compact.storage != Storage::kPlain;
+  }
 
   // Whether the two are one buffer. A checked call has no other way for them to share an address.
   [[nodiscard]] GDN_HOST_DEVICE bool is(const Tensor& other) const {

@@ -28,8 +28,8 @@ constexpr Kernel chunked(const char* name, const Backend& backend, const CpuCode
 }
 
 constexpr Kernel recurrent(const char* name, const Backend& backend, const CpuCode& code) {
-  return {name, Algorithm::kRecurrent, &backend, kRun | kVerify | kCommit | kConvolve | kNormalize,
-          &code};
+  return {name, Algorithm::kRecurrent, &backend,
+          kRun | kVerify | kCommit | kConvolve | kNormalize | kCopyStates, &code};
 }
 
 #if defined(__x86_64__)

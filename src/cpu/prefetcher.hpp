@@ -18,6 +18,12 @@ struct PrefetchCursor {
   uintptr_t address;
   uintptr_t step;
 
+  template <int Lines>
+  [[gnu::always_inline]] void fetch() {
+    for (int line = 0; line < Lines; ++line) prefetch(address + line * kCacheLine);
+    address += step;
+  }
+
   // For a loop whose turn visits N vectors, and fetches a line with every Every-th of them.
   template <int N, int Every>
   [[gnu::always_inline]] void with_vector(int n) {
@@ -46,6 +52,12 @@ class Prefetcher {
   void set_state(const std::byte* first, int64_t bytes) {
     state_ = reinterpret_cast<uintptr_t>(first);
     state_bytes_ = bytes;
+  }
+
+  // A line of each of its pages, so that the searches for them overlap.
+  void touch_state_pages() const {
+    constexpr int kPage = 4096;
+    for (int64_t offset = kPage; offset < state_bytes_; offset += kPage) prefetch(state_ + offset);
   }
 
   // For the short phases that come before the arithmetic, so that the memory is not idle in them.

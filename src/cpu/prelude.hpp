@@ -11,6 +11,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "core/compact.hpp"
 #include "core/journal.hpp"
 #include "core/kernel.hpp"
 #include "core/snapshots.hpp"

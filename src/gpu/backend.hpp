@@ -46,7 +46,7 @@ class GpuBackend {
 
   static constexpr Kernel recurrent(const char* name) {
     return {name, Algorithm::kRecurrent, &kBackend,
-            kRun | kVerify | kCommit | kConvolve | kNormalize};
+            kRun | kVerify | kCommit | kConvolve | kNormalize | kCopyStates};
   }
 };
 

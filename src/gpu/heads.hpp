@@ -91,8 +91,9 @@ inline bool has_packed_rows(const Tensor& tensor) {
 
 inline bool has_packed_states(const Tensor& tensor, const Options& options) {
   const bool kv = options.state_layout == GDN_STATE_LAYOUT_KV;
-  return !tensor || (has_aligned_heads(tensor) && tensor.channel_stride == (kv ? kFixedDim : 1) &&
-                     tensor.inner_stride == (kv ? 1 : kFixedDim));
+  if (!tensor || tensor.is_compact()) return true;
+  return (has_aligned_heads(tensor) && tensor.channel_stride == (kv ? kFixedDim : 1) &&
+          tensor.inner_stride == (kv ? 1 : kFixedDim));
 }
 
 }  // namespace gdn::gpu::GDN_PLATFORM

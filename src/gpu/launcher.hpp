@@ -39,6 +39,7 @@ class Launcher {
     switch (problem_.operation.id) {
       case GDN_OPERATION_RUN:
       case GDN_OPERATION_VERIFY:
+      case GDN_OPERATION_COPY_STATES:  // as sequences without tokens
         return layer();
       case GDN_OPERATION_COMMIT:
         return commit();
@@ -152,8 +153,14 @@ class Launcher {
                                      .links = workspace_.links,
                                      .snapshots = problem_.snapshots,
                                      .journal = new_journal(problem_)};
-    queue_.template run<RecurrentKernel>(
-        args, {args.check.blocks(), shape.threads, RecurrentWalk::shared_bytes(options_, shape)});
+    const Grid grid = {args.check.blocks(), shape.threads, RecurrentShared::bytes(options_, shape)};
+    if (!args.suits_fixed_heads()) {
+      queue_.template run<RecurrentKernel<kAnyDim, true>>(args, grid);
+    } else if (problem_.has_compact_states()) {
+      queue_.template run<RecurrentKernel<kFixedDim, true>>(args, grid);
+    } else {
+      queue_.template run<RecurrentKernel<kFixedDim, false>>(args, grid);
+    }
   }
 
   // The norm of sequences of up to `longest` tokens that do not take chunks, if that is not 0.

@@ -54,6 +54,7 @@ void run_groups(const Problem& problem, Lengths lengths, const Share& share, boo
     case GDN_OPERATION_RUN:
     case GDN_OPERATION_VERIFY:
     case GDN_OPERATION_COMMIT:
+    case GDN_OPERATION_COPY_STATES:
       return run_groups(problem, lengths, share, true);
     case GDN_OPERATION_CONVOLVE:
       return run_groups(problem, lengths, share, false);
@@ -73,11 +74,12 @@ void run_share(const Problem& problem, Lengths lengths, const Share& share) {
 constexpr Backend kBackend = {GDN_DEVICE_CPU, []() -> const char* { return nullptr; }};
 constexpr CpuCode kCode = {recurrence_scratch_bytes, run_share};
 
-constexpr Kernel kKernels[] = {{.name = "reference",
-                                .algorithm = Algorithm::kReference,
-                                .backend = &kBackend,
-                                .operations = kRun | kVerify | kCommit | kConvolve | kNormalize,
-                                .cpu_code = &kCode}};
+constexpr Kernel kKernels[] = {
+    {.name = "reference",
+     .algorithm = Algorithm::kReference,
+     .backend = &kBackend,
+     .operations = kRun | kVerify | kCommit | kConvolve | kNormalize | kCopyStates,
+     .cpu_code = &kCode}};
 
 }  // namespace
 }  // namespace gdn::reference

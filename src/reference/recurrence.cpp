@@ -4,8 +4,8 @@
 #include <bit>
 #include <utility>
 
-#include "reference/elements.hpp"
 #include "reference/pointwise.hpp"
+#include "reference/states.hpp"
 
 namespace gdn::reference {
 namespace {
@@ -13,13 +13,6 @@ namespace {
 // A tree is walked depth first. A token's largest branch inherits its state and the others, each
 // at most half as large, work on a copy. So only this many states are ever alive.
 constexpr int kTreeStates = std::bit_width(unsigned{GDN_MAX_DRAFTS});
-
-using Vector = std::array<double, GDN_MAX_HEAD_DIM>;
-
-// S <- diag(decay) S + k u^T
-struct Update {
-  Vector decay, k, u;
-};
 
 class Recurrence {
  public:
@@ -34,16 +27,17 @@ class Recurrence {
 
   // `state` is [K][V], with room for the copies of a tree behind it.
   void run(double* state) {
-    load_state(state);
+    load_state(problem_.options, problem_.state_in, sequence_.read_slot, head_, state);
     if (problem_.operation.reads_journal) {
       replay(tokens_.last(), state);
-      store_state(state, problem_.state_out, sequence_.write_slot);
+      store_final(state);
     } else if (sequence_.length == 0) {
-      store_state(state, problem_.state_out, sequence_.write_slot);
+      store_final(state);
     } else if (problem_.parent_ids) {
       link_children();
       walk_branches(-1, state);
     } else {
+      appends_ = log_has_room(sequence_.length);
       for (int64_t token = 0; token < sequence_.length; ++token) step(token, state);
     }
   }
@@ -78,9 +72,9 @@ class Recurrence {
     }
     if (problem_.operation.writes_journal) record_update(place.token);
     for (const int64_t m : tokens_.snapshots_after(token)) {
-      store_state(state, problem_.snapshots, problem_.snapshot_slot(m));
+      store(state, problem_.snapshots, problem_.snapshot_slot(m));
     }
-    if (token == tokens_.last()) store_state(state, problem_.state_out, sequence_.write_slot);
+    if (token == tokens_.last()) store_final(state);
   }
 
   void multiply_transposed(const double* state, const Vector& x, Vector& product) const {
@@ -96,13 +90,9 @@ class Recurrence {
     round_if_reproducible(update_.decay.data(), key_dim_);
     round_if_reproducible(update_.k.data(), key_dim_);
     round_if_reproducible(update_.u.data(), value_dim_);
-    for (int i = 0; i < key_dim_; ++i) {
-      double* row = state + i * value_dim_;
-      const double decay = update_.decay[i];
-      const double k = update_.k[i];
-      for (int j = 0; j < value_dim_; ++j) row[j] = decay * row[j] + k * update_.u[j];
-      round_if_reproducible(row, value_dim_);
-    }
+    update_.apply(problem_.options, state);
+    round_if_reproducible(state, key_dim_ * value_dim_);
+    if (appends_) append_to_log(problem_.options, record(), update_);
   }
 
   // Whatever could pass from one call to the next, in a state or a journal, is fp32. For the cuts
@@ -114,9 +104,8 @@ class Recurrence {
 
   void record_update(int64_t position) const {
     const Journal& journal = tokens_.journal();
-    std::copy_n(update_.decay.begin(), problem_.options.gate_dim(), journal.decay(head_, position));
-    std::copy_n(update_.k.begin(), key_dim_, journal.key(key_head_, position));
-    std::copy_n(update_.u.begin(), value_dim_, journal.update(head_, position));
+    update_.write(problem_.options, journal.decay(head_, position),
+                  journal.key(key_head_, position), journal.update(head_, position));
   }
 
   // Applies the recorded updates of a token's ancestors, then its own.
@@ -126,15 +115,12 @@ class Recurrence {
     for (int64_t token = last; token >= 0; token = tokens_.parent(token)) {
       path[depth++] = static_cast<int16_t>(token);
     }
+    appends_ = log_has_room(depth);
     const Journal& journal = tokens_.journal();
     while (depth > 0) {
       const int64_t position = sequence_.start + path[--depth];
-      const float* decay = journal.decay(head_, position);
-      for (int i = 0; i < key_dim_; ++i) {
-        update_.decay[i] = decay[problem_.options.per_channel_gate ? i : 0];
-      }
-      std::copy_n(journal.key(key_head_, position), key_dim_, update_.k.begin());
-      std::copy_n(journal.update(head_, position), value_dim_, update_.u.begin());
+      update_.read(problem_.options, journal.decay(head_, position),
+                   journal.key(key_head_, position), journal.update(head_, position));
       apply_update(state);
     }
   }
@@ -168,29 +154,30 @@ class Recurrence {
     }
   }
 
-  void load_state(double* state) const {
-    if (!problem_.state_in || sequence_.read_slot < 0) {
-      std::fill_n(state, key_dim_ * value_dim_, 0.0);
-      return;
-    }
-    const Head from(problem_.state_in, sequence_.read_slot, head_);
-    for (int i = 0; i < key_dim_; ++i) {
-      for (int j = 0; j < value_dim_; ++j) *state++ = from.get(i, j);
-    }
+  void store(const double* state, const Tensor& states, int64_t slot) const {
+    store_state(problem_.options, states, slot, head_, state);
   }
 
-  void store_state(const double* state, const Tensor& states, int64_t slot) const {
-    if (!states || slot < 0) return;
-    const Head to(states, slot, head_);
-    for (int i = 0; i < key_dim_; ++i) {
-      for (int j = 0; j < value_dim_; ++j) to.set(i, j, *state++);
-    }
+  // Unless the updates that led to it have gone to a log.
+  void store_final(const double* state) const {
+    if (!appends_) store(state, problem_.state_out, sequence_.write_slot);
+  }
+
+  [[nodiscard]] CompactHead record() const {
+    return {problem_.state_in, sequence_.read_slot, head_, problem_.options};
+  }
+
+  [[nodiscard]] bool log_has_room(int64_t updates) const {
+    return may_append(problem_.state_in, problem_.state_out, sequence_.read_slot,
+                      sequence_.write_slot) &&
+           record().holds(record().logged() + updates);
   }
 
   const Tokens& tokens_;
   const Problem& problem_;
   const Sequence& sequence_;
   const int head_, key_head_, key_dim_, value_dim_;
+  bool appends_ = false;
   Update update_;
   std::array<int, GDN_MAX_DRAFTS> descendants_, next_sibling_;
   std::array<int, GDN_MAX_DRAFTS + 1> first_child_;  // from that of the incoming state on

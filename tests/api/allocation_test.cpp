@@ -40,9 +40,10 @@ int posix_memalign(void** pointer, size_t alignment, size_t bytes) noexcept {
 namespace api_test {
 namespace {
 
-bool runs_without_allocating(const char* kernel, int threads) {
+bool runs_without_allocating(const char* kernel, int threads, bool compact) {
   const int before_the_rig = allocations;
   Rig rig = full_rig();
+  if (compact) rig.with_compact_pool(GDN_STORAGE_INT16, 2);
   rig.config.kernel = kernel;
   rig.context.threads = threads;
   rig.prepare();
@@ -65,7 +66,9 @@ int main() try {
   bool fine = true;
   for (const int threads : {1, 2}) {
     for (const char* kernel : api_test::cpu_kernel_names()) {
-      fine &= api_test::runs_without_allocating(kernel, threads);
+      for (const bool compact : {false, true}) {
+        fine &= api_test::runs_without_allocating(kernel, threads, compact);
+      }
     }
   }
   return fine ? 0 : 1;

@@ -50,13 +50,42 @@ void replan(Rig& rig, const char* option, const char* value) {
   rig.plan.emplace(rig.config.set(option, value));
 }
 
+TEST(Refusals, CompactSlots) {
+  static constexpr auto kSpoil = [](Rig& rig, void (*fault)(gdn_view&)) {
+    rig.with_compact_pool(GDN_STORAGE_INT16, 8);
+    ASSERT_EQ(rig.perform(gdn_run), GDN_OK) << gdn_last_error();
+    --rig.call.snapshots.shape[0];
+    fault(rig.call.snapshots);
+  };
+  expect_refusals(
+      gdn_run,
+      {{"snapshots: found bytes of shape [7, ",
+        [](Rig& rig) { kSpoil(rig, [](gdn_view& view) { view.shape[1] -= 64; }); }},
+       {"snapshots: found bytes of shape [7]",
+        [](Rig& rig) { kSpoil(rig, [](gdn_view& view) { view.rank = 1; }); }},
+       {"snapshots: found scattered or misaligned compact slots",
+        [](Rig& rig) { kSpoil(rig, [](gdn_view& view) { view.stride[0] += 8; }); }},
+       {"snapshots: found scattered or misaligned compact slots",
+        [](Rig& rig) { kSpoil(rig, [](gdn_view& view) { view.stride[1] = 0; }); }},
+       {"snapshots: found scattered or misaligned compact slots",
+        [](Rig& rig) { kSpoil(rig, [](gdn_view& view) { view.data = offset_by(view.data, 4); }); }},
+       {"snapshots: found compact slots with precision=reproducible", [](Rig& rig) {
+          rig.with_compact_pool(GDN_STORAGE_FLOAT32, 0);
+          replan(rig, "precision", "reproducible");
+        }}});
+  expect_refusals(gdn_copy_states,
+                  {{"state_out: found no view", [](Rig& rig) { rig.call.state_out = {}; }},
+                   {"write_slots[1]: found 8", [](Rig& rig) { put(rig.call.write_slots, 1, 8); }}});
+}
+
 TEST(Refusals, EveryViewIsCheckedUnderItsOwnName) {
   void (*const faults[])(gdn_view&) = {
       [](gdn_view& view) { --view.bytes; },
       [](gdn_view& view) { view.data = nullptr; },
       [](gdn_view& view) { view.data = offset_by(view.data, 1); },
       [](gdn_view& view) { view.dtype = view.dtype == GDN_F32 ? GDN_I32 : GDN_F32; },
-      [](gdn_view& view) { view.dtype = 5; },
+      [](gdn_view& view) { view.dtype = GDN_BYTES; },
+      [](gdn_view& view) { view.dtype = 6; },
       [](gdn_view& view) { view.rank = -1; },
       [](gdn_view& view) { view.rank = GDN_MAX_RANK + 1; },
       [](gdn_view& view) { view.shape[view.rank - 1] = -1; },

@@ -22,7 +22,7 @@ Rig::Rig(int key_heads, int value_heads, int key_dim, int value_dim) {
 }
 
 gdn_view Rig::zeros(const Shape& shape, gdn_dtype dtype) {
-  constexpr size_t kElementBytes[] = {4, 2, 2, 4, 8};
+  constexpr size_t kElementBytes[] = {4, 2, 2, 4, 8, 1};
   Bytes& buffer =
       buffers_.emplace_back(count_of(shape.data(), shape.size()) * kElementBytes[dtype]);
   return gdn_dense_view(buffer.data(), buffer.size(), dtype, static_cast<int32_t>(shape.size()),
@@ -76,6 +76,13 @@ Rig& Rig::with_pool(int64_t slots) {
   for (size_t n = 0; n < own.size(); ++n) own[n] = static_cast<int64_t>(n);
   call.read_slots = indices(own);
   call.write_slots = indices(own);
+  return *this;
+}
+
+Rig& Rig::with_compact_pool(gdn_storage storage, int deferred) {
+  const auto bytes = static_cast<int64_t>(gdnkit::Plan(config).slot_size(storage, deferred));
+  call.state_in = call.state_out = zeros({call.state_in.shape[0], bytes}, GDN_BYTES);
+  if (call.snapshots.rank != 0) call.snapshots = call.state_out;
   return *this;
 }
 

@@ -13,8 +13,8 @@ using Floats = std::vector<float>;
 using Bytes = std::vector<unsigned char>;
 using Operation = gdn_status (*)(const gdn_plan*, const gdn_call*, const gdn_context*);
 
-inline constexpr Operation kOperations[] = {gdn_run, gdn_verify, gdn_commit, gdn_convolve,
-                                            gdn_normalize};
+inline constexpr Operation kOperations[] = {gdn_run,      gdn_verify,    gdn_commit,
+                                            gdn_convolve, gdn_normalize, gdn_copy_states};
 
 struct NamedView {
   std::string name;
@@ -33,7 +33,8 @@ class Rig {
 
   // Each sets views of the call, and the options that they need.
   Rig& with_sequences(const std::vector<int64_t>& lengths);
-  Rig& with_pool(int64_t slots);  // sequence n works in place in slot n
+  Rig& with_pool(int64_t slots);                              // sequence n works in place in slot n
+  Rig& with_compact_pool(gdn_storage storage, int deferred);  // zeros, in the pool's place
   Rig& with_snapshots(const std::vector<int64_t>& positions);  // in the pool's last slots
   Rig& with_trees();                                           // binary, and accepted whole
   Rig& with_layer(int conv_width);
@@ -69,7 +70,7 @@ class Rig {
 // Sequences of 3, 0 and 4 tokens on 2 / 4 heads of 8 x 6, in a pool of 8 slots. Not yet prepared.
 Rig plain_rig();
 
-// The same with every view of a call, so that it serves all five operations.
+// The same with every view of a call, so that it serves all the operations.
 Rig full_rig();
 
 // The elements of a dense view.

@@ -65,6 +65,9 @@ Rig valid_rig(Dice& dice) {
   for (int64_t& length : lengths) tokens += length = dice.below(9);
   rig.with_sequences(lengths).with_pool(5);
   if (tokens > 0 && dice.flip()) rig.with_snapshots({dice.below(tokens), dice.below(tokens)});
+  if (dice.flip()) {
+    rig.with_compact_pool(dice.flip() ? GDN_STORAGE_INT16 : GDN_STORAGE_FLOAT32, dice.below(4));
+  }
   if (dice.flip()) rig.with_trees();
   if (dice.flip()) rig.with_layer(1 + dice.below(4));
   static Bytes arena;  // a new one for each input would cost more than the calls
@@ -109,7 +112,7 @@ void spoil_view(gdn_view& view, const gdn_view& other, Dice& dice) {
       view.rank = dice.below(9) - 2;
       break;
     case 4:
-      view.dtype = dice.below(7) - 1;
+      view.dtype = dice.below(8) - 1;
       break;
     case 5:
       view.bytes -= std::min<size_t>(view.bytes, dice.byte());
@@ -197,7 +200,7 @@ void fuzz_calls(Dice& dice) {
   const std::vector<NamedView> views = rig.views();
   for (int round = 0; round < 3; ++round) {
     for (int count = dice.below(6); count > 0; --count) spoil(rig, views, dice);
-    perform_and_judge(rig, kOperations[dice.below(5)]);
+    perform_and_judge(rig, kOperations[dice.below(std::size(kOperations))]);
   }
   gdn_view part;
   gdn_split_qkv(rig.plan->get(), views[dice.below(views.size())].view, dice.below(6) - 1, &part,
@@ -221,6 +224,7 @@ void fuzz_plans(Dice& dice) {
   size_t bytes = 0;
   gdn_workspace_size(plan, &limits, &bytes);
   gdn_journal_size(plan, &limits, &bytes);
+  gdn_slot_size(plan, dice.below(3), dice.below(19) - 1, &bytes);
   gdnkit::KernelInfo info;
   gdn_kernel_for(plan, dice.number(), &info);
   gdn_view fused{&bytes, SIZE_MAX, GDN_F16, 2, {dice.number(), 3}, {dice.number(), dice.number()}};

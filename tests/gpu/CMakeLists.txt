@@ -1,5 +1,6 @@
 # These join the tests that every kernel takes, in the same program.
 target_sources(kernel_tests PRIVATE
+  compact_launches_test.cpp
   decode_test.cpp
   faults_test.cpp
   hip_targets_test.cpp

@@ -2,6 +2,8 @@ add_executable(kernel_tests
   ancestry_test.cpp
   bad_indices_test.cpp
   case_file_test.cpp
+  compact_calls.cpp
+  compact_test.cpp
   dispatch_test.cpp
   drafts_test.cpp
   faults_test.cpp

@@ -1,5 +1,6 @@
 // The promises about bits: which things may not change a result.
 #include <cmath>
+#include <cstring>
 
 #include "random_calls.hpp"
 
@@ -170,6 +171,41 @@ KERNEL_TEST(a_head_that_never_decays_keeps_its_allowance) {
   for (const float g : {0.F, -1e-7F, -3e-4F}) {
     c.inputs["g"] = Tensor::filled(c["g"].shape(), g);
     kernel.check(c);
+  }
+}
+
+// A CPU decodes such slots where they lie. One token has a NaN that careless rounding would turn
+// into a zero.
+CPU_KERNEL_TEST(a_decode_on_16_bit_slots_rounds_the_fp32_result) {
+  if (kernel.name() == "reference") throw Declined("it rounds from fp64");
+  for (const gdn_dtype dtype : {GDN_BF16, GDN_F16}) {
+    for (const char* layout : {"kv", "vk"}) {
+      for (const Shape& dims : {Shape{32, 224}, Shape{224, 32}}) {
+        Recipe recipe{.key_dim = dims[0], .value_dim = dims[1], .lengths = {1, 1, 1, 1}};
+        recipe.options = {{"state_layout", layout}};
+        recipe.per_channel_gate = dims[0] == 32;
+        Case c = generate(recipe);
+        int64_t token = 0;
+        for (const char* input : {"k", "v", "g"}) {
+          Tensor& tensor = c.inputs[input];
+          std::memset(tensor.data() + ++token * tensor.row_size() * 4, 0xff, 4);
+        }
+        c.inputs["initial_state"] = c["initial_state"].as(dtype).as(GDN_F32);
+        Placement placement = guarded();
+        placement.pool = placement.shuffled_slots = true;
+        const Result wide = kernel.run(c, placement);
+        c.convert("initial_state", dtype);
+        const Result narrow = kernel.run(c, placement, 3);
+        expect_same_bits(narrow["o"].rows(0, 1), wide["o"].rows(0, 1), "o");
+        const Tensor expected = wide["final_state"].as(dtype);
+        int64_t wrong = 0;
+        for (int64_t i = 0; i < expected.size(); ++i) {
+          const float x = narrow["final_state"].at(i);
+          wrong += x == expected.at(i) || (std::isnan(x) && std::isnan(expected.at(i))) ? 0 : 1;
+        }
+        expect(wrong == 0, std::to_string(wrong) + " wrong in " + describe(c, placement));
+      }
+    }
   }
 }
 

@@ -66,7 +66,7 @@ void add_layer(Recipe& recipe, Random& random) {
   if (recipe.value_dim < 8 || !recipe.initial_state) recipe.options["norm_eps"] = "0.1";
 }
 
-Recipe random_recipe(const Kernel& kernel, Features features, Random& random) {
+Recipe random_recipe(const Kernel& kernel, Features features, int64_t tokens, Random& random) {
   Recipe recipe;
   const Shape dims = random_dims(random);
   recipe.key_dim = dims[0];
@@ -80,7 +80,7 @@ Recipe random_recipe(const Kernel& kernel, Features features, Random& random) {
 
   const int64_t elements = state * recipe.value_heads;
   recipe.lengths =
-      random_lengths(std::min(kernel.scaled(1'500'000, 300'000) / elements, kernel.scaled(300, 80)),
+      random_lengths(std::min(kernel.scaled(1'500'000, 300'000) / elements, tokens),
                      std::clamp<int64_t>(100'000 / elements, 1, kernel.scaled(6, 3)), random);
   recipe.options = random_options(random);
   recipe.options["precision"] =
@@ -159,20 +159,27 @@ Tree random_tree(Random& random) {
   return random.pick({Tree::kChain, Tree::kDeep, Tree::kWide, Tree::kForest, Tree::kBestFirst});
 }
 
+std::optional<Case> random_case(const Kernel& kernel, Features features, int64_t tokens,
+                                Random& random) {
+  const Recipe recipe = random_recipe(kernel, features, tokens, random);
+  if (!kernel.serves(recipe)) return std::nullopt;
+  Case c = generate(recipe);
+  vary_tensors(c, random);
+  return c;
+}
+
 void check_random_calls(const Kernel& kernel, Features features, int64_t count, Random random) {
   for (int64_t done = 0, attempts = 0; done < count && attempts < 200 * count; ++attempts) {
-    const Recipe recipe = random_recipe(kernel, features, random);
-    if (!kernel.serves(recipe)) continue;
+    const std::optional<Case> c = random_case(kernel, features, kernel.scaled(300, 80), random);
+    if (!c) continue;
     const Note note("random call " + std::to_string(done++));
-    Case c = generate(recipe);
-    vary_tensors(c, random);
     Placement placement = Placement::hostile(random.bits());
     if (random.one_in(2)) {
       placement.output_dtype = random_type(random);
       placement.state_dtype = random_type(random);
       placement.snapshot_dtype = random_type(random);
     }
-    kernel.check(c, placement, random.pick({1, 1, 2, 3}));
+    kernel.check(*c, placement, random.pick({1, 1, 2, 3}));
   }
 }
 

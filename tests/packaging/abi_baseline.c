@@ -21,6 +21,7 @@ VALUE(GDN_MAX_HEAD_DIM, 512);
 VALUE(GDN_MAX_HEADS, 1024);
 VALUE(GDN_MAX_DRAFTS, 1024);
 VALUE(GDN_MAX_CONV_WIDTH, 16);
+VALUE(GDN_MAX_DEFERRED, 16);
 VALUE(GDN_MAX_THREADS, 1024);
 VALUE(GDN_MAX_RANK, 5);
 VALUE(GDN_OK, 0);
@@ -34,6 +35,9 @@ VALUE(GDN_BF16, 1);
 VALUE(GDN_F16, 2);
 VALUE(GDN_I32, 3);
 VALUE(GDN_I64, 4);
+VALUE(GDN_BYTES, 5);
+VALUE(GDN_STORAGE_FLOAT32, 0);
+VALUE(GDN_STORAGE_INT16, 1);
 VALUE(GDN_DEVICE_CPU, 0);
 VALUE(GDN_DEVICE_CUDA, 1);
 VALUE(GDN_DEVICE_HIP, 2);
@@ -59,6 +63,7 @@ VALUE(GDN_OPERATION_VERIFY, 1);
 VALUE(GDN_OPERATION_COMMIT, 2);
 VALUE(GDN_OPERATION_CONVOLVE, 3);
 VALUE(GDN_OPERATION_NORMALIZE, 4);
+VALUE(GDN_OPERATION_COPY_STATES, 5);
 VALUE(GDN_ALL_SHARES, -1);
 VALUE(GDN_FAULT_CU_SEQLENS, 1);
 VALUE(GDN_FAULT_READ_SLOTS, 2);
@@ -193,6 +198,8 @@ FUNCTION(gdn_verify, gdn_status(const gdn_plan*, const gdn_call*, const gdn_cont
 FUNCTION(gdn_commit, gdn_status(const gdn_plan*, const gdn_call*, const gdn_context*));
 FUNCTION(gdn_convolve, gdn_status(const gdn_plan*, const gdn_call*, const gdn_context*));
 FUNCTION(gdn_normalize, gdn_status(const gdn_plan*, const gdn_call*, const gdn_context*));
+FUNCTION(gdn_copy_states, gdn_status(const gdn_plan*, const gdn_call*, const gdn_context*));
+FUNCTION(gdn_slot_size, gdn_status(const gdn_plan*, int32_t, int32_t, size_t*));
 
 static int same_bytes(const void* a, const void* b, size_t size) { return memcmp(a, b, size) == 0; }
 

@@ -15,7 +15,8 @@ bool is_gpu(const Request& request) {
 
 int64_t default_tokens(const Request& request, const Workload& workload) {
   if (workload.phase == Phase::kDecode) return 1;
-  if (workload.phase == Phase::kDrafts) return workload.name == "verify-chain" ? 4 : 16;
+  if (workload.phase == Phase::kDrafts)
+    return workload.name.find("tree") == std::string::npos ? 4 : 16;
   if (request.device == GDN_DEVICE_EMULATOR) return 80;
   return is_gpu(request) ? 8192 : 2048;
 }
@@ -61,7 +62,11 @@ class JobList {
   [[nodiscard]] std::string why_unsupported(const Workload& workload,
                                             const std::string& kernel) const {
     const Job probe = describe(workload, kernel, 1, 1);
-    return harness::why_unsupported(harness::generate(probe.recipe), probe.settings);
+    const harness::Case c = harness::generate(probe.recipe);
+    if (workload.compact && c.config().precision == GDN_PRECISION_REPRODUCIBLE) {
+      return "precision: found reproducible, which a compact pool cannot be";
+    }
+    return harness::why_unsupported(c, probe.settings);
   }
 
   std::vector<Job>& jobs() { return jobs_; }
@@ -77,7 +82,21 @@ class JobList {
                      " GiB; ask for fewer workloads, or fewer heads with"
                      " --set key_heads=1 --set value_heads=2");
     }
-    return describe(workload, kernel, batch, tokens);
+    Job job = describe(workload, kernel, batch, tokens);
+    size_slots(job);
+    return job;
+  }
+
+  static void size_slots(Job& job) {
+    const Workload& workload = *job.workload;
+    job.slot_bytes = job.state_floats() * harness::element_bytes(workload.state_dtype);
+    if (!workload.compact) return;
+    harness::Recipe empty = job.recipe;
+    empty.lengths = {0};
+    empty.last_accepted = {};
+    const gdnkit::Plan plan(harness::generate(empty).config());
+    job.slot_bytes = plan.slot_size(workload.compact->storage, workload.compact->deferred);
+    job.log_bytes = job.slot_bytes - plan.slot_size(workload.compact->storage, 0);
   }
 
   [[nodiscard]] Job describe(const Workload& workload, const std::string& kernel, int64_t batch,
@@ -120,6 +139,23 @@ class JobList {
 };
 
 }  // namespace
+
+int64_t Job::updates() const {
+  return recipe.last_accepted.empty() ? tokens() : recipe.last_accepted.front() + 1;
+}
+
+int64_t Job::log_cycle() const {
+  return workload->compact && updates() > 0 ? workload->compact->deferred / updates() + 1 : 1;
+}
+
+double Job::state_traffic() const {
+  const auto base = static_cast<double>(slot_bytes - log_bytes);
+  const auto calls = static_cast<double>(log_cycle());
+  const double fullest_log = workload->compact ? static_cast<double>(log_bytes * updates()) *
+                                                     (calls - 1) / workload->compact->deferred
+                                               : 0;
+  return base + fullest_log / 2 + (base + fullest_log) / calls;
+}
 
 harness::Model model_for(const Request& request) {
   harness::Model model =

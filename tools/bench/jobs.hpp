@@ -33,6 +33,15 @@ struct Job {
   bool cold_states = false;        // each call takes its states from the next slots of a large pool
   bool shown = false;              // else it is timed only as a baseline
   std::optional<size_t> baseline;  // among the jobs
+  size_t slot_bytes = 0;           // of a sequence's state
+  size_t log_bytes = 0;            // the part of a compact slot that is its log
+
+  [[nodiscard]] bool uses_pool() const { return cold_states || workload->compact; }
+  // The calls from one rewriting of a compact slot to the next, and what each appends in between.
+  [[nodiscard]] int64_t log_cycle() const;
+  [[nodiscard]] int64_t updates() const;
+  // What a call reads and writes of one sequence's state, averaged over that cycle.
+  [[nodiscard]] double state_traffic() const;
 
   // With slot lists, cu_seqlens and max_seqlen, all of which a GPU has to check for itself.
   [[nodiscard]] bool as_a_server() const { return settings.placement.max_seqlen; }

@@ -13,6 +13,7 @@ namespace {
 harness::Case case_for(const Job& job) {
   harness::Case c = harness::generate(job.recipe);
   if (job.workload->edit != nullptr) job.workload->edit(c);
+  c.convert("initial_state", job.workload->state_dtype);
   if (job.as_a_server()) c.inputs["cu_seqlens"] = harness::Tensor::of_indices(c.offsets());
   return c;
 }
@@ -29,24 +30,24 @@ class Subject {
       call.q_conv.history_out = call.k_conv.history_out = call.v_conv.history_out = {};
     }
     if (job.as_a_server()) pass_slot_lists();
-    if (job.cold_states) rotation_ = pool.take_over(runner_);
+    if (job.uses_pool()) rotation_ = pool.take_over(job, runner_);
     if (job.settings.device == GDN_DEVICE_CPU) return;
     launches_ = runner_.device().count_launches([this] { runner_.launch(); });
     runner_.finish();
   }
 
-  [[nodiscard]] Trial trial(const Pool& pool, int threads) const {
+  [[nodiscard]] Trial trial(Pool& pool, int threads) const {
     Trial trial;
-    trial.cycle = rotation_.positions;
+    trial.cycle = rotation_.cycle;
     runner_.context().threads = threads;
     trial.call = [this](int64_t index) {
       rotation_.turn_to(index);
       runner_.launch();
     };
     trial.wait = [this] { runner_.device().synchronize(); };
-    if (job_.cold_states) {
-      trial.prepare = [&pool, threads, wait = trial.wait] {
-        pool.sweep(threads);
+    if (job_.uses_pool()) {
+      trial.prepare = [this, &pool, threads, wait = trial.wait] {
+        pool.prepare(rotation_, threads);
         wait();
       };
     }
@@ -91,10 +92,10 @@ class Subject {
     return 3.0 * static_cast<double>(job_.batch() * job_.tokens() * job_.state_floats());
   }
 
-  // Each state read once and written once; with `everything`, the tokens and snapshots too.
+  // Of the states; with `everything`, the tokens and snapshots too.
   [[nodiscard]] double bytes_moved(bool everything) const {
     const gdnkit::Call& call = runner_.call();
-    double bytes = 2.0 * static_cast<double>(job_.batch() * job_.state_floats()) * sizeof(float);
+    double bytes = static_cast<double>(job_.batch()) * job_.state_traffic();
     if (!everything) return bytes;
     for (const gdn_view& view : {call.q, call.k, call.v, call.g, call.z, call.o, call.snapshots}) {
       double size = view.rank > 0 ? harness::element_bytes(static_cast<gdn_dtype>(view.dtype)) : 0;
@@ -134,7 +135,7 @@ std::vector<int> thread_counts(const Request& request) {
 }
 
 void measure_at(int threads, const Request& request, const std::vector<Job>& jobs,
-                const Subjects& subjects, const Pool& pool, Report& report) {
+                const Subjects& subjects, Pool& pool, Report& report) {
   std::vector<Trial> trials;
   trials.reserve(subjects.size() + 3);
   for (const auto& subject : subjects) trials.push_back(subject->trial(pool, threads));

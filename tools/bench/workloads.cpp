@@ -71,6 +71,16 @@ void let_state_fade(Case& c, float state) {
   fill("g", -0.01F);
 }
 
+Workload on_pool(Workload workload, gdn_dtype dtype) {
+  workload.state_dtype = dtype;
+  return workload;
+}
+
+Workload on_pool(Workload workload, gdn_storage storage) {
+  workload.compact = {storage, 8};
+  return workload;
+}
+
 }  // namespace
 
 const std::vector<Workload>& workloads() {
@@ -93,8 +103,17 @@ const std::vector<Workload>& workloads() {
        nullptr, [](Case& c) { let_state_fade(c, 1e-38F); }},
       {"decode", Phase::kDecode, "", "one token a sequence, in place"},
       {"decode-vk", Phase::kDecode, "decode", "state_layout=vk", in_vk_layout},
+      on_pool({"decode-bf16", Phase::kDecode, "decode", "a plain pool of bf16 states"}, GDN_BF16),
+      on_pool({"decode-f16", Phase::kDecode, "decode", "a plain pool of fp16 states"}, GDN_F16),
+      on_pool({"decode-deferred", Phase::kDecode, "decode", "a compact float32 pool, deferred=8"},
+              GDN_STORAGE_FLOAT32),
+      on_pool({"decode-compact", Phase::kDecode, "decode", "a compact int16 pool, deferred=8"},
+              GDN_STORAGE_INT16),
       {"verify-chain", Phase::kDrafts, "decode", "verify 4 drafts, then commit 3",
        with_all_but_one_accepted},
+      on_pool({"verify-compact", Phase::kDrafts, "verify-chain", "the same on a compact int16 pool",
+               with_all_but_one_accepted},
+              GDN_STORAGE_INT16),
       {"verify-tree", Phase::kDrafts, "prefill", "verify 16 nodes, then commit a path of 4",
        with_commit, plant_binary_trees},
       {"tree-snapshots", Phase::kDrafts, "verify-tree", "the same tree with a snapshot per node",
@@ -105,6 +124,9 @@ const std::vector<Workload>& workloads() {
        as_fast_layer},
       {"layer-decode", Phase::kDecode, "decode", "the whole layer, on fused projection rows",
        as_layer},
+      on_pool({"layer-decode-compact", Phase::kDecode, "layer-decode",
+               "the same on a compact int16 pool", as_layer},
+              GDN_STORAGE_INT16),
   };
   return all;
 }

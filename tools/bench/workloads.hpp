@@ -1,9 +1,11 @@
 // The benchmark's workloads.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "harness/compact_pool.hpp"
 #include "harness/generator.hpp"
 
 namespace bench {
@@ -21,6 +23,8 @@ struct Workload {
   // Turns the phase's plain call into this workload.
   void (*adapt)(harness::Recipe&, const harness::Model&) = nullptr;
   void (*edit)(harness::Case&) = nullptr;
+  gdn_dtype state_dtype = GDN_F32;
+  std::optional<harness::CompactFormat> compact = {};
 };
 
 const std::vector<Workload>& workloads();

@@ -61,6 +61,8 @@ Record to_record(const Measurement& m) {
                    {"dtype", harness::dtype_name(m.job.recipe.dtype)},
                    {"states", m.job.cold_states ? "cold" : "hot"},
                    {"us_per_call", m.us_per_call},
+                   {"slot_bytes", static_cast<int64_t>(m.job.slot_bytes)},
+                   {"state_traffic_bytes", m.job.state_traffic()},
                    {"workspace_bytes", static_cast<int64_t>(m.workspace_bytes)}};
   if (m.launches) record.emplace_back("launches", *m.launches);
   if (!m.job.tuning.empty()) record.emplace_back("tuning", m.job.tuning);
@@ -127,6 +129,14 @@ void print_as_tables(const bench::Request& request, const bench::Report& report)
       if (m.limits.threads == limits.threads) rows.push_back(to_row(m));
     }
     print_table("lrlrrrllrl", rows);
+  }
+  for (const Measurement& m : report.measurements) {
+    if (m.job.workload->name != "decode-compact") continue;
+    const auto plain = static_cast<double>(m.job.state_floats() * sizeof(float));
+    std::printf(
+        "\nAn int16 slot takes %.2f of an fp32 state's bytes, and a step moves %.2f as many.\n",
+        static_cast<double>(m.job.slot_bytes) / plain, m.job.state_traffic() / (2 * plain));
+    break;
   }
   for (const Measurement& m : report.measurements) {
     if (m.job.workload->name != "verify-tree") continue;

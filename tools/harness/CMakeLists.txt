@@ -7,6 +7,7 @@ add_library(gdnkit_harness STATIC
   buffer.cpp
   case.cpp
   case_file.cpp
+  compact_pool.cpp
   device.cpp
   files.cpp
   generator.cpp

@@ -12,13 +12,6 @@ Shape joined(Shape front, const Shape& back) {
   return front;
 }
 
-std::vector<Layout> rows_of(const Layout& layout, const Indices& slots) {
-  std::vector<Layout> pieces;
-  pieces.reserve(slots.size());
-  for (const int64_t slot : slots) pieces.push_back(layout.row(slot));
-  return pieces;
-}
-
 // Drops the wishes that the case cannot meet.
 Placement possible(Placement placement, const Case& c) {
   const Indices lengths = c.lengths();
@@ -233,7 +226,7 @@ Binding::Carried Binding::bind_carried(const Case& c, const std::string& kind,
     return place(name, dtype, shape, kind == "history" && placement_.taps_first);
   };
   const auto bind = [&](const std::string& name, const Placed& placed, const Indices& slots) {
-    outputs_[name] = {placed.buffer, rows_of(placed.layout, slots), placed.layout.dtype,
+    outputs_[name] = {placed.buffer, placed.layout.rows(slots), placed.layout.dtype,
                       shapes.at(name)};
     return placed.buffer->view(placed.layout);
   };
@@ -245,12 +238,11 @@ Binding::Carried Binding::bind_carried(const Case& c, const std::string& kind,
   views.out = bind(final, out, slots_.write);
   if (c.has(initial)) {
     const Placed in = in_place ? out : place_slots(initial, c[initial].dtype(), slots_.count);
-    in.buffer->write(rows_of(in.layout, slots_.read), c[initial]);
+    in.buffer->write(in.layout.rows(slots_.read), c[initial]);
     views.in = in.buffer->view(in.layout);
   } else if (placement_.pool) {
     if (slots_.read != Indices(sizes_.sequences, -1)) {  // the case brings only the other kind
-      out.buffer->write(rows_of(out.layout, slots_.read),
-                        Tensor(out.layout.dtype, shapes.at(final)));
+      out.buffer->write(out.layout.rows(slots_.read), Tensor(out.layout.dtype, shapes.at(final)));
     }
     views.in = views.out;
   }

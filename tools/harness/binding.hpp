@@ -16,6 +16,7 @@ class Binding {
   Binding(const Case& c, const gdnkit::Plan& plan, Device& device, const Placement& placement);
 
   gdnkit::Call& call() { return call_; }
+  [[nodiscard]] const Slots& slots() const { return slots_; }
 
   // Memory that the library may write as it likes.
   Buffer allocate(const std::string& name, size_t bytes);
@@ -30,10 +31,6 @@ class Binding {
   void check(bool outputs_may_change) const;
 
  private:
-  struct Slots {
-    Indices read, write, snapshot;
-    int64_t count = 0, snapshot_count = 0;  // in the buffers that hold them
-  };
   // A tensor in a buffer.
   struct Placed {
     Buffer* buffer;

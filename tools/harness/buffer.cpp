@@ -64,6 +64,13 @@ Layout Layout::row(int64_t index) const {
   return one;
 }
 
+std::vector<Layout> Layout::rows(const Indices& indices) const {
+  std::vector<Layout> pieces;
+  pieces.reserve(indices.size());
+  for (const int64_t index : indices) pieces.push_back(row(index));
+  return pieces;
+}
+
 Layout Layout::part(int64_t first, const Shape& extents) const {
   Layout cut = *this;
   const int64_t step = stride.back();

@@ -13,6 +13,7 @@ struct Layout {
 
   [[nodiscard]] size_t bytes() const;  // from the buffer's start to just after the last element
   [[nodiscard]] Layout row(int64_t index) const;
+  [[nodiscard]] std::vector<Layout> rows(const Indices& indices) const;
   // Part of the last axis, from `first` on, cut into axes of the given extents.
   [[nodiscard]] Layout part(int64_t first, const Shape& extents) const;
 };

@@ -49,4 +49,10 @@ struct Placement {
   static Placement hostile(uint64_t seed);
 };
 
+// Those that a placement has given to each sequence and snapshot.
+struct Slots {
+  Indices read, write, snapshot;
+  int64_t count = 0, snapshot_count = 0;  // in the buffers that hold them
+};
+
 }  // namespace harness

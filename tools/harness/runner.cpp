@@ -153,6 +153,7 @@ std::vector<std::string> Runner::kernels() const { return state_->kernels; }
 
 const gdnkit::Plan& Runner::plan() const { return state_->plan; }
 Device& Runner::device() const { return state_->device; }
+const Slots& Runner::slots() const { return state_->binding.slots(); }
 gdnkit::Call& Runner::call() const { return state_->binding.call(); }
 gdnkit::Context& Runner::context() const { return state_->context; }
 

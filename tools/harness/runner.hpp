@@ -58,6 +58,7 @@ class Runner {
   [[nodiscard]] std::vector<std::string> kernels() const;
   [[nodiscard]] const gdnkit::Plan& plan() const;
   [[nodiscard]] Device& device() const;
+  [[nodiscard]] const Slots& slots() const;
   // Open to changes, for calls that a case cannot express.
   [[nodiscard]] gdnkit::Call& call() const;
   [[nodiscard]] gdnkit::Context& context() const;

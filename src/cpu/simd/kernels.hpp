@@ -5,6 +5,7 @@
 #include "cpu/simd/algorithms/chunked/products.hpp"
 #include "cpu/simd/algorithms/chunked/tree.hpp"
 #include "cpu/simd/algorithms/commit.hpp"
+#include "cpu/simd/algorithms/deferred.hpp"
 #include "cpu/simd/algorithms/recurrent/recurrent.hpp"
 #include "cpu/simd/algorithms/tree_walk.hpp"
 #include "cpu/simd/task/layer_ends.hpp"
@@ -16,10 +17,17 @@ template <class Algorithm>
 class Recurrence {
  public:
   Recurrence(Arena& arena, const Options& options, bool drafts)
-      : algorithm_(arena, options), chain_(arena, options), walk_(arena, options, drafts) {}
+      : algorithm_(arena, options),
+        chain_(arena, options),
+        walk_(arena, options, drafts),
+        deferred_(arena) {}
 
   void run(const Job& job) const {
+    if (Deferred::suits(job)) return Deferred(job, deferred_).run();
     Algorithm algorithm(job, algorithm_);
+    if constexpr (requires { algorithm.decode_in_16_bits(); }) {
+      if (algorithm.decode_in_16_bits()) return;
+    }
     if (!job.is_tree()) return Chain<Algorithm>(job, chain_, algorithm).run();
     const TreeWalk<Algorithm> walk(job, walk_, algorithm);
     for (int member = 0; member < job.task.members; ++member) walk.run(member);
@@ -29,6 +37,7 @@ class Recurrence {
   typename Algorithm::Scratch algorithm_;
   typename Chain<Algorithm>::Scratch chain_;
   typename TreeWalk<Algorithm>::Scratch walk_;
+  Deferred::Scratch deferred_;
 };
 
 template <class Products>
@@ -70,6 +79,8 @@ class RecurrentKernel {
         return convolve_alone(job);
       case GDN_OPERATION_NORMALIZE:
         return normalize_alone(job);
+      case GDN_OPERATION_COPY_STATES:
+        return recurrence_.run(job);
     }
   }
 
@@ -99,6 +110,7 @@ class Worker {
   Worker(std::byte* scratch, const Options& options, bool drafts)
       : arena_(scratch),
         buffers_(arena_.take<IoBuffers>()),
+        spare_(arena_, options, 1),
         taps_(arena_, options),
         kernel_(arena_, options, drafts) {}
 
@@ -106,6 +118,8 @@ class Worker {
   [[gnu::noinline]] void run_tasks(const Problem& problem, const Share& share, Task next,
                                    TaskQueue& queue) const {
     new (&buffers_->prefetcher) Prefetcher();
+    buffers_->compact.spare_state = spare_[0];
+    buffers_->compact.latest_logged = 0;
     buffers_->tile.key_dim = padded(problem.options.key_dim);
     for (bool more = true; more;) {
       const Task task = next;
@@ -119,6 +133,7 @@ class Worker {
 
   Arena arena_;
   IoBuffers* buffers_;
+  StateBuffers spare_;
   TapBuffers taps_;
   Kernel kernel_;
 };

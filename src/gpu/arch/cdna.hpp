@@ -10,6 +10,7 @@ namespace gdn::gpu::GDN_PLATFORM {
 struct Cdna {
   static constexpr int kLanes = 64;
   static constexpr int kSums = 4;
+  static constexpr int kSumRows = 1;
   static constexpr int kWords = 2;
   static constexpr bool kLoadsTiles = false;
   static constexpr bool kOutputWarps = false;

@@ -10,6 +10,7 @@ namespace gdn::gpu::GDN_PLATFORM {
 struct Nvidia {
   static constexpr int kLanes = 32;
   static constexpr int kSums = 8;
+  static constexpr int kSumRows = 2;
   static constexpr int kWords = 4;
   static constexpr bool kLoadsTiles = true;
   static constexpr bool kOutputWarps = true;

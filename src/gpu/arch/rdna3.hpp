@@ -11,6 +11,7 @@ namespace gdn::gpu::GDN_PLATFORM {
 struct Rdna3 {
   static constexpr int kLanes = 32;
   static constexpr int kSums = 8;
+  static constexpr int kSumRows = 1;
   static constexpr int kWords = 8;
   static constexpr bool kLoadsTiles = false;
   static constexpr bool kOutputWarps = false;

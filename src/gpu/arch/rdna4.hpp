@@ -10,6 +10,7 @@ namespace gdn::gpu::GDN_PLATFORM {
 struct Rdna4 {
   static constexpr int kLanes = 32;
   static constexpr int kSums = 8;
+  static constexpr int kSumRows = 1;
   static constexpr int kWords = 4;
   static constexpr bool kLoadsTiles = false;
   static constexpr bool kOutputWarps = false;

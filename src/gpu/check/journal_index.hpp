@@ -1,6 +1,7 @@
 // The journal's index: a verify writes it, and a commit trusts it only after checking it.
 #pragma once
 
+#include "core/compact.hpp"
 #include "core/journal.hpp"
 #include "gpu/check/sequences.hpp"
 #include "gpu/memory.hpp"
@@ -84,9 +85,15 @@ struct JournalIndex {
     Array<Fetched, kSamples> samples;
     GDN_UNROLL
     for (int i = 0; i < kSamples; ++i) {
-      const Plane state = slot_plane(state_in, slot, i * options.value_heads / kSamples,
-                                     options.key_dim, options.value_dim);
-      samples[i] = state.fetch(i * options.key_dim / kSamples, i * options.value_dim / kSamples);
+      const int head = i * options.value_heads / kSamples;
+      const int column = i * options.value_dim / kSamples;
+      if (state_in.is_compact()) {
+        const CompactHead record(state_in, slot, head, options.key_dim, options.value_dim);
+        samples[i] = {record.sample(i % CompactHead::kSamples, column)};
+      } else {
+        samples[i] = slot_plane(state_in, slot, head, options.key_dim, options.value_dim)
+                         .fetch(i * options.key_dim / kSamples, column);
+      }
     }
     uint64_t hash = 0;
     GDN_UNROLL

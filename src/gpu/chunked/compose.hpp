@@ -4,6 +4,7 @@
 #pragma once
 
 #include "gpu/chunked/tasks.hpp"
+#include "gpu/compact.hpp"
 #include "gpu/heads.hpp"
 #include "gpu/runs.hpp"
 
@@ -51,7 +52,12 @@ struct ComposeKernel {
       return load_runs<kColumns, 1>(from, own, AlongRow{1});
     };
 
-    auto state = load(plane(job.from.kept ? args.kept : args.state_in, job.from.slot));
+    const Tensor& first = job.from.kept ? args.kept : args.state_in;
+    auto state =
+        first.is_compact() && job.from.slot >= 0
+            ? same_bits<Runs<kColumns, 1>>(load_compact<kColumns>(
+                  {first, job.from.slot, head, heads.key_dim, heads.value_dim}, own, AlongRow{1}))
+            : load(plane(first, job.from.slot));
     GDN_NO_UNROLL
     for (int i = 0; i < job.segments; ++i) {
       const Plane summary = plane(args.kept, job.first_slot + i);

@@ -2,6 +2,7 @@
 // accumulators from the first chunk to the last.
 #pragma once
 
+#include "gpu/chunked/compact_tiles.hpp"
 #include "gpu/chunked/output_warp.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
@@ -17,8 +18,7 @@ class Scanner {
 
   GDN_DEVICE void run() {
     const bool summarises = args_.columns > args_.options.value_dim;
-    state_ = summarises ? zeros_and_identity()
-                        : load_state(state_plane(args_.state_in, block_.task.from));
+    state_ = summarises ? zeros_and_identity() : load_state(block_.task.from);
     int index = 0;
     GDN_NO_UNROLL
     for (int chunk = 0; chunk < block_.chunks(); ++chunk, index = block_.next_stage(index)) {
@@ -28,7 +28,7 @@ class Scanner {
       scan(chunk);
     }
     barrier();
-    store_tiles(state_plane(args_.state_out, block_.task.to), state_);
+    store_state(args_.state_out, block_.task.to);
     if (hands_over()) barrier();
   }
 
@@ -194,35 +194,61 @@ class Scanner {
     for (; tokens != 0; tokens &= tokens - 1) {
       const int token = lowest_bit(tokens);
       const int32_t first = warp_uniform(factors().first_snapshot[token]);
-      Target* record = in_global_memory(args_.store.snapshot_record(first, block_.head));
-      for_each_slot(first, [&](int64_t slot) { take_snapshot(updates, record, token, slot); });
+      Target* target = in_global_memory(args_.store.snapshot_record(first, block_.head));
+      for_each_slot(first, [&](int64_t slot) { take_snapshot(updates, target, token, slot); });
     }
   }
 
   // The usual checkpoint ends a chunk, and is the state itself.
   GDN_DEVICE void take_last_snapshots(int token) const {
     for_each_slot(warp_uniform(factors().first_snapshot[token]),
-                  [&](int64_t slot) { store_tiles(state_plane(args_.snapshots, {slot}), state_); });
+                  [&](int64_t slot) { store_state(args_.snapshots, {slot}); });
   }
 
   // A few tiles at a time, since not every GPU has the registers for a second state.
-  GDN_DEVICE void take_snapshot(const Tokens& updates, Target* record, int token,
+  GDN_DEVICE void take_snapshot(const Tokens& updates, Target* target, int token,
                                 int64_t slot) const {
     constexpr int kAtOnce = 2;
-    const Weighted weighted = weigh(updates, *record, token);
+    const Weighted weighted = weigh(updates, *target, token);
     const auto write_keys = [&](int offset) {
       if (!warp_.format().per_channel) return staged_keys(offset);
-      auto keys = tiles_.template gather_right_transposed<kKeyParts>(keys_after(record) + offset);
+      auto keys = tiles_.template gather_right_transposed<kKeyParts>(keys_after(target) + offset);
       keys[0][0] =
           opaque(static_cast<int>(keys[0][0]));  // or both kinds of load become one slow kind
       return keys;
     };
-    const Plane snapshot = state_plane(args_.snapshots, {slot});
-    GDN_UNROLL
-    for (int first = 0; first < kKeyTiles; first += kAtOnce) {
-      store_tiles(snapshot.from({0, first * kTile}),
-                  advanced<kAtOnce>(first, weighted, *record, write_keys));
+    store_pieces<kAtOnce>(args_.snapshots, {slot}, [&](int first) {
+      return advanced<kAtOnce>(first, weighted, *target, write_keys);
+    });
+  }
+
+  GDN_DEVICE void store_state(const Tensor& buffer, StateSlot where) const {
+    store_pieces<kKeyTiles>(buffer, where, [&](int) { return state_; });
+  }
+
+  // `piece(first)` gives kAtOnce tiles of a state. An int16 slot asks for each twice, since its
+  // scales come first.
+  template <int kAtOnce, class Piece>
+  GDN_DEVICE void store_pieces(const Tensor& buffer, StateSlot where, Piece piece) const {
+    const bool compact = is_compact(buffer, where);
+    CompactTiles<Arch> base(record(buffer, compact ? where.slot : 0), first_sum());
+    GDN_NO_UNROLL
+    for (bool measures = compact && base.needs_scales();; measures = false) {
+      GDN_UNROLL
+      for (int first = 0; first < kKeyTiles; first += kAtOnce) {
+        const Array<Sums, kAtOnce> tiles = piece(first);
+        if (measures) {
+          base.cover(tiles);
+        } else if (compact) {
+          base.store(first, tiles);
+        } else {
+          store_tiles(state_plane(buffer, where).from({0, first * kTile}), tiles);
+        }
+      }
+      if (!measures) break;
+      base.settle();
     }
+    if (compact) base.finish();
   }
 
   GDN_DEVICE void journal(int chunk, const Tokens& updates) const {
@@ -249,6 +275,14 @@ class Scanner {
         .transposed();
   }
 
+  [[nodiscard]] GDN_DEVICE static bool is_compact(const Tensor& buffer, StateSlot where) {
+    return buffer.is_compact() && !where.kept && where.slot >= 0;
+  }
+
+  [[nodiscard]] GDN_DEVICE CompactHead record(const Tensor& buffer, int64_t slot) const {
+    return {buffer, slot, block_.head, args_.options.key_dim, args_.options.value_dim};
+  }
+
   [[nodiscard]] GDN_DEVICE State zeros_and_identity() const {
     const int diagonal =
         opaque(first_sum().row - round_up(args_.options.value_dim, kTile) - first_sum().column);
@@ -261,12 +295,19 @@ class Scanner {
     return state;
   }
 
-  // Both take a plane with values along its rows.
-
-  [[nodiscard]] GDN_DEVICE State load_state(const Plane& plane) const {
-    return same_bits<State>(load_runs<kKeyTiles * Arch::kSums, 1>(plane, first_sum(), SumStep{}));
+  [[nodiscard]] GDN_DEVICE State load_state(StateSlot where) const {
+    constexpr int kCount = kKeyTiles * Arch::kSums;
+    if (!is_compact(args_.state_in, where)) {
+      return same_bits<State>(
+          load_runs<kCount, 1>(state_plane(args_.state_in, where), first_sum(), SumStep{}));
+    }
+    const auto by_key = [](Position at) { return Position{at.column, at.row}; };
+    return same_bits<State>(load_compact<kCount>(record(args_.state_in, where.slot),
+                                                 by_key(first_sum()),
+                                                 [&](int n) { return by_key(SumStep{}(n)); }));
   }
 
+  // The plane has values along its rows.
   template <int kCount>
   GDN_DEVICE void store_tiles(const Plane& plane, const Array<Sums, kCount>& row) const {
     store_runs(plane, first_sum(), SumStep{}, same_bits<Runs<kCount * Arch::kSums, 1>>(row));

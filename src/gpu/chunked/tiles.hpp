@@ -2,6 +2,7 @@
 //
 // An architecture (arch/) gives:
 //   kLanes, kSums, kWords  a warp's lanes, and a lane's floats of sums and words of an operand
+//   kSumRows               the rows that a lane's sums lie in: one, or two half a tile apart
 //   sum_at(lane, i)        where a lane's i-th sum lies: at sum_at(lane, 0) + sum_at(0, i), with
 //                          sums 2j and 2j + 1 neighbours in a row
 //   right_at(lane, i)      likewise for the right operand's elements

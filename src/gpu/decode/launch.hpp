@@ -15,8 +15,11 @@ inline bool is_plain_decode(const Problem& problem) {
       !has_fixed_heads(options) || options.conv_width > kTapGroup) {
     return false;
   }
-  bool fits =
-      has_packed_states(problem.state_in, options) && has_packed_states(problem.state_out, options);
+  bool fits = true;
+  for (const Tensor* states : {&problem.state_in, &problem.state_out}) {
+    fits = fits && (!*states || (states->is_compact() == problem.has_compact_states() &&
+                                 has_packed_states(*states, options)));
+  }
   for (const Operand& operand : kOperands) {
     const Tensor& tensor = operand.tensor(problem);
     fits = fits && (!tensor || View::can_hold(tensor, options));
@@ -63,7 +66,9 @@ void launch_decode(Queue<Runtime>& queue, const Problem& problem, const PatchSha
                                 .patch_threads = shape.threads};
   using Kv = DecodeKernel<GDN_STATE_LAYOUT_KV>;
   const Grid grid = {check.blocks(), Kv::kMaxThreads, sizeof(Kv::Shared)};
-  if (options.state_layout == GDN_STATE_LAYOUT_KV) {
+  if (problem.has_compact_states()) {
+    queue.template run<DecodeKernel<GDN_STATE_LAYOUT_KV, true>>(step, grid);
+  } else if (options.state_layout == GDN_STATE_LAYOUT_KV) {
     queue.template run<Kv>(step, grid);
   } else {
     queue.template run<DecodeKernel<GDN_STATE_LAYOUT_VK>>(step, grid);

@@ -6,7 +6,7 @@
 #include "gpu/check/self_check.hpp"
 #include "gpu/decode/view.hpp"
 #include "gpu/layer/channel_filter.hpp"
-#include "gpu/recurrent/patch.hpp"
+#include "gpu/recurrent/compact_patch.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
 
@@ -24,7 +24,8 @@ struct DecodeArguments {
   int patch_threads;  // the others only help to fetch the token
 };
 
-template <gdn_state_layout kLayout>
+// With kCompact both buffers are compact or absent, and the layout only arranges the lanes.
+template <gdn_state_layout kLayout, bool kCompact = false>
 struct DecodeKernel {
   using Arguments = DecodeArguments;
   static constexpr int kMaxThreads = kFixedDim;
@@ -48,7 +49,14 @@ struct DecodeKernel {
 
     // Fetch. A thread takes its patch of the state, and one channel each of q, k, v and g.
     Patch patch;
-    patch.load(place, args.state_in, holds_patch ? slot : -1);
+    const bool expands = kCompact && holds_patch && args.state_in && slot >= 0;
+    const auto source = [&] { return CompactPatch(place, args.state_in, slot); };
+    CompactPatch::Fetching fetching = {};
+    if (expands) {
+      fetching = source().fetch(patch);
+    } else {
+      patch.load(place, args.state_in, holds_patch && !kCompact ? slot : -1);
+    }
     const int head = place.head;
     const int channel = block.thread;
     const bool convolves = options.conv_width > 0;
@@ -68,6 +76,7 @@ struct DecodeKernel {
                          args.beta.at(token, head, 0).fetch()};
 
     const int faults = args.check.survey(entry, block);  // while those loads are under way
+    if (expands) source().prefetch_log(fetching, block);
 
     // Convolve, share the token, and agree on the verdict.
     auto& shared = block.shared_as<Shared>();
@@ -81,6 +90,11 @@ struct DecodeKernel {
     const float beta = gates.strength(options);
     if (!args.check.settle(entry, faults, place.leads_sequence(), shared.check, block)) return;
     if (!holds_patch) return;
+    if (expands) source().expand(patch, fetching);
+    const int64_t write_slot = args.state_out ? entry.sequence.write_slot : -1;
+    const int logged = fetching.logged + (token >= 0 ? 1 : 0);
+    const bool appends = kCompact && may_append(args.state_in, args.state_out, slot, write_slot) &&
+                         source().holds(logged);
 
     // Step, and read o = S^T q. The lanes of a group all have it, and four store a value each.
     if (token >= 0) {
@@ -88,7 +102,9 @@ struct DecodeKernel {
         return place.normalized(place.staged_keys(shared.inputs[qkv]), qkv, options);
       };
       const Quad values = load_floats<kQuad>(shared.inputs[kValue] + place.first_value());
-      patch.step(place.staged_keys(shared.decay), staged(kKey), values, beta, place.lanes);
+      const KeySlice key = staged(kKey);
+      const Quad u = patch.step(place.staged_keys(shared.decay), key, values, beta, place.lanes);
+      if (appends) source().append(fetching.logged, place.staged_keys(shared.decay), key, u);
       const Quad o = patch.read(staged(kQuery), place.lanes);
       const int own = place.key_lane;
       if (args.o && own < kQuad) {
@@ -96,7 +112,9 @@ struct DecodeKernel {
             .set(0, choose(own < 2, choose(own == 0, o[0], o[1]), choose(own == 2, o[2], o[3])));
       }
     }
-    patch.store(place, args.state_out, entry.sequence.write_slot);
+    if (!kCompact) return patch.store(place, args.state_out, write_slot);
+    if (appends) return source().set_count(logged);
+    if (write_slot >= 0) CompactPatch(place, args.state_out, write_slot).rewrite(patch);
   }
 };
 

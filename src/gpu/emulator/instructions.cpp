@@ -101,9 +101,9 @@ struct Shuffle {
   int mask;
 
   static void execute(std::span<void* const> lanes) {
-    for (int lane = 0; lane < kSubwarp; ++lane) {
+    for (int lane = 0; lane < std::ssize(lanes); ++lane) {
       const auto& shuffle = operands_of<Shuffle>(lanes, lane);
-      if (shuffle.mask >= kSubwarp) return fault("emulator: a shuffle leaves its subwarp");
+      if (shuffle.mask >= std::ssize(lanes)) return fault("emulator: a shuffle leaves its warp");
       const auto& partner = operands_of<Shuffle>(lanes, lane ^ shuffle.mask);
       if (partner.bytes != shuffle.bytes) return fault("emulator: lanes at different shuffles");
       std::memcpy(shuffle.partners, partner.own, shuffle.bytes);
@@ -138,7 +138,7 @@ bool warp_any(bool holds) {
 
 void shuffle_bytes(const void* own, void* partners, size_t bytes, int mask) {
   Shuffle shuffle{own, partners, bytes, mask};
-  execute_together(Shuffle::execute, kSubwarp, &shuffle);
+  execute_together(Shuffle::execute, mask < kSubwarp ? kSubwarp : warp_lanes(), &shuffle);
 }
 
 Words<4> ldmatrix(const uint16_t* row) { return MatrixLoad<false>{row}.run(); }

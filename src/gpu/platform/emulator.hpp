@@ -29,7 +29,8 @@ bool warp_any(bool holds);
 
 void shuffle_bytes(const void* own, void* partners, size_t bytes, int mask);
 
-// The values of lane `lane ^ mask`. The whole subwarp has to call it.
+// The values of lane `lane ^ mask`. The whole subwarp has to call it, or the whole warp if the mask
+// reaches further.
 template <class T, int N>
 Array<T, N> shuffle_xor(Array<T, N> values, int mask) {
   Array<T, N> partners;

@@ -1,9 +1,10 @@
-// Replays the accepted path from the journal: one read and one write of the state.
+// Replays the accepted path from the journal: one read and one write of the state, or neither if
+// the log of a compact slot has room for the path.
 #pragma once
 
 #include "core/journal.hpp"
 #include "gpu/recurrent/ancestry.hpp"
-#include "gpu/recurrent/patch.hpp"
+#include "gpu/recurrent/compact_patch.hpp"
 #include "gpu/schedule.hpp"
 
 namespace gdn::gpu::GDN_PLATFORM {
@@ -43,8 +44,12 @@ struct CommitKernel {
     const auto accepted = static_cast<int>(args.last_accepted.index(sequence.index));
     auto& ancestry = block.shared_as<Ancestry>();
     ancestry.load(block, accepted + 1, [&](int t) { return journal.parent(sequence.start + t); });
+    const int logged = appendable_log(place, args.state_in, args.state_out, sequence);
+    const auto log = [&] { return CompactPatch(place, args.state_in, sequence.read_slot); };
+    const bool appends =
+        logged >= 0 && log().holds(logged + path_length(journal, sequence, accepted));
     Patch patch;
-    patch.load(place, args.state_in, sequence.read_slot);
+    load_patch<true>(patch, place, args.state_in, appends ? -1 : sequence.read_slot);
     const int depth = ancestry.trace(block, accepted, [](int) { return false; });
 
     const int key_head = key_head_of(options, place.head);
@@ -52,12 +57,28 @@ struct CommitKernel {
       const int64_t token = sequence.start + ancestry.on_path(step);
       const KeySlice key = place.load_keys(heads.row(journal.key(key_head, token), kKey));
       const Quad u = place.load_values(heads.row(journal.update(place.head, token), kValue));
-      float* decay = journal.decay(place.head, token);
-      patch.decay(options.per_channel_gate ? place.load_keys(heads.row(decay, kKey))
-                                           : repeated(*decay));
-      patch.write(key, u);
+      float* gates = journal.decay(place.head, token);
+      const KeySlice decay =
+          options.per_channel_gate ? place.load_keys(heads.row(gates, kKey)) : repeated(*gates);
+      if (appends) {
+        log().append(logged + step, decay, key, u);
+      } else {
+        patch.decay(decay);
+        patch.write(key, u);
+      }
     }
-    patch.store(place, args.state_out, sequence.write_slot);
+    if (appends) return log().set_count(logged + depth);
+    store_patch<true>(patch, place, args.state_out, sequence.write_slot);
+  }
+
+ private:
+  // As far as a log could hold it. The state's loads then need not wait for the block's own trace.
+  GDN_DEVICE static int path_length(const Journal& journal, const Sequence& sequence, int token) {
+    int length = 0;
+    for (; token >= 0 && length <= GDN_MAX_DEFERRED; ++length) {
+      token = journal.parent(sequence.start + token);
+    }
+    return length;
   }
 };
 

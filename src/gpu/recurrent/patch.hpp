@@ -136,6 +136,8 @@ class Patch {
     if (stored.transposed) transpose_blocks();
   }
 
+  [[nodiscard]] GDN_DEVICE Quad& row(int key) { return rows_[key]; }
+
   // S <- diag(decay) S;  u = beta (v - S^T k);  S <- S + k u^T. Returns u.
   GDN_DEVICE Quad step(const KeySlice& factors, const KeySlice& key, Quad values, float beta,
                        LaneGroup lanes) {

@@ -45,6 +45,29 @@ struct CommitScratch {
   StateBuffers state;
 };
 
+// From a compact slot. Returns false, and does nothing, if the path takes more than the log or one
+// tile holds.
+inline bool commit_deferred(const Job& job, int member, std::span<const int16_t> path,
+                            const JournalTokens& tokens) {
+  const Sequence& sequence = job.task.sequence;
+  const int head = tokens.channels.head;
+  const States states = job.states(GDN_STATE_LAYOUT_KV);
+  CompactState state = states.compact(job.problem.state_in, sequence.read_slot, head);
+  Tile& tile = job.buffers.tile;
+  if (job.may_append() && state.has_room(std::ssize(path))) {
+    while (!path.empty()) {
+      path = fetch_tile(path, tokens, tile);
+      state.append(tile.tokens);
+    }
+    return true;
+  }
+  if (path.size() > kChunkTokens) return false;
+  job.begin_step(member, 0, 0);
+  fetch_tile(path, tokens, tile);
+  states.save(job.problem.state_out, sequence.write_slot, head, state, tile.tokens);
+  return true;
+}
+
 inline void commit(const Job& job, const CommitScratch& scratch) {
   const Problem& problem = job.problem;
   const Sequence& sequence = job.task.sequence;
@@ -53,12 +76,14 @@ inline void commit(const Job& job, const CommitScratch& scratch) {
   const gdn_state_layout layout = problem.options.state_layout;
   const States states = job.states(layout);
   const State copy = states.in_scratch(scratch.state[0]);
+  const bool from_compact = problem.state_in.is_compact() && sequence.read_slot >= 0;
   int16_t nodes[GDN_MAX_DRAFTS];
 
   for (int member = 0; problem.state_out && member < job.task.members; ++member) {
     const Channels values = job.io.channels(kValue, member);
     const JournalTokens tokens{journal, values};
     const std::span<const int16_t> path = path_to(accepted, tokens, nodes);
+    if (from_compact && commit_deferred(job, member, path, tokens)) continue;
     job.begin_step(member, 0, 0);
     job.begin_arithmetic(replay_work(std::ssize(path)));
     const State from = job.incoming(states, values.head, copy);

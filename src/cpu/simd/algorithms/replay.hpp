@@ -51,15 +51,23 @@ std::span<const int16_t> path_to(int64_t node, const Tokens& tokens,
   return {first, end};
 }
 
-// `tokens.fetch(node, t, tile)` puts a node's k, u and decay in row t of the tile.
+// Fills the tile from the start of the path, and returns the rest. `tokens.fetch(node, t, tile)`
+// puts a node's k, u and decay in row t.
+template <class Tokens>
+std::span<const int16_t> fetch_tile(std::span<const int16_t> path, const Tokens& tokens,
+                                    Tile& tile) {
+  tile.tokens = static_cast<int>(std::min<size_t>(kChunkTokens, path.size()));
+  for (int t = 0; t < tile.tokens; ++t) tokens.fetch(path[t], t, tile);
+  return path.subspan(tile.tokens);
+}
+
 // Returns where the result is: in `to`, or still in `from` if the path is empty.
 template <class Tokens>
 State replay(std::span<const int16_t> path, const Tokens& tokens, gdn_state_layout layout,
              State from, State to, IoBuffers& buffers) {
   Tile& tile = buffers.tile;
-  for (size_t first = 0; first < path.size(); first += kChunkTokens) {
-    tile.tokens = static_cast<int>(std::min<size_t>(kChunkTokens, path.size() - first));
-    for (int t = 0; t < tile.tokens; ++t) tokens.fetch(path[first + t], t, tile);
+  while (!path.empty()) {
+    path = fetch_tile(path, tokens, tile);
     if (layout == GDN_STATE_LAYOUT_KV) {
       replay_tile<true>(tile, from, to, buffers.prefetcher);
     } else {

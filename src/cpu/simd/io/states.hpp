@@ -1,9 +1,8 @@
 // Where the algorithms find a state: in the caller's slot if its type and strides allow, else in a
-// padded fp32 copy.
+// padded fp32 copy. A task with compact slots has whole heads.
 #pragma once
 
-#include "cpu/simd/io/rows.hpp"
-#include "cpu/simd/io/tile.hpp"
+#include "cpu/simd/io/compact_state.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
@@ -58,11 +57,12 @@ class States {
  public:
   // `layout` is the one that the algorithm works in, whatever the caller's is.
   States(const Options& options, const Task& task, gdn_state_layout layout, IoBuffers& buffers)
-      : task_(task),
+      : options_(options),
+        task_(task),
         key_dim_(options.key_dim),
         key_major_(layout == GDN_STATE_LAYOUT_KV),
         staging_{buffers.staging[0], kPitch},
-        prefetcher_(buffers.prefetcher) {}
+        buffers_(buffers) {}
 
   [[nodiscard]] State in_scratch(float* memory) const {
     return {memory, state_pitch(key_major_ ? task_.columns : key_dim_)};
@@ -75,10 +75,19 @@ class States {
     return key_major_ ? by_key : by_key.transposed();
   }
 
+  [[nodiscard]] CompactState compact(const Tensor& tensor, int64_t index, int head) const {
+    return {{tensor, index, head, options_}, buffers_};
+  }
+
   // The sequence's incoming state, in its slot if that is possible and allowed, else in `copy`.
   [[nodiscard]] State incoming(const Tensor& tensor, int head, State copy, bool may_stay) const {
     if (!tensor || task_.sequence.read_slot < 0) {
       clear(copy, 0);
+      return copy;
+    }
+    if (tensor.is_compact()) {
+      compact(tensor, task_.sequence.read_slot, head).expand(0, key_major_ ? copy : spare());
+      if (!key_major_) load_state(spare_slot().transposed(), copy);
       return copy;
     }
     const Slot from = slot(tensor, task_.sequence.read_slot, head);
@@ -89,18 +98,45 @@ class States {
 
   // Where to compute a state that is bound for this slot; `save` then finishes the job.
   [[nodiscard]] State target(const Tensor& tensor, int64_t index, int head, State copy) const {
-    if (!tensor || index < 0) return copy;
+    if (!tensor || index < 0 || tensor.is_compact()) return copy;
     const Slot to = slot(tensor, index, head);
     return to.is_direct() ? to.state() : copy;
   }
 
   void save(const Tensor& tensor, int64_t index, int head, State state) const {
     if (!tensor || index < 0) return;
+    if (tensor.is_compact()) {
+      if (!key_major_) store_state(state, spare_slot().transposed());
+      return write_base(key_major_ ? state : spare(), buffers_.tile,
+                        {tensor, index, head, options_});
+    }
     const Slot to = slot(tensor, index, head);
     if (to.state().data != state.data) store_state(state, to);
   }
 
+  // In the kv layout: a compact state, after the tile's first `tokens` tokens.
+  void save(const Tensor& tensor, int64_t index, int head, const CompactState& state,
+            int tokens) const {
+    if (!tensor || index < 0) return;
+    if (tensor.is_compact()) {
+      const CompactHead record(tensor, index, head, options_);
+      if (fills(buffers_.tile, record)) return state.rewrite(tokens, record);
+    }
+    const State to = target(tensor, index, head, spare());
+    state.expand(tokens, to);
+    save(tensor, index, head, to);
+  }
+
  private:
+  // In the kv layout. Nothing stays in it from one function to the next.
+  [[nodiscard]] State spare() const {
+    return {buffers_.compact.spare_state, state_pitch(task_.columns)};
+  }
+
+  [[nodiscard]] Slot spare_slot() const {
+    return {dense_row(spare().data, buffers_.tile.columns), buffers_.tile.key_dim, spare().pitch};
+  }
+
   void clear(State state, int first_row) const {
     const int rows = padded(key_major_ ? key_dim_ : task_.columns);
     std::memset(state.row(first_row), 0, (rows - first_row) * state.pitch * sizeof(float));
@@ -114,7 +150,7 @@ class States {
     }
     const Slot source = from.transposed();
     for (int first = 0; first < source.rows; first += kLanes) {
-      prefetcher_.burst();
+      buffers_.prefetcher.burst();
       Matrix strip = staging_;
       if (source.is_direct()) {
         strip = {source.state().row(first), source.row_step};
@@ -146,11 +182,12 @@ class States {
     }
   }
 
+  const Options& options_;
   const Task& task_;
   int key_dim_;
   bool key_major_;
   Matrix staging_;
-  Prefetcher& prefetcher_;
+  IoBuffers& buffers_;
 };
 
 }  // namespace gdn::cpu::GDN_ISA

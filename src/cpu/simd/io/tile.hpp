@@ -11,12 +11,15 @@ constexpr int kPitch = GDN_MAX_HEAD_DIM + 128;
 constexpr int kPaddedTokens = padded(kChunkTokens);
 
 // Rows of whole vectors, in a buffer or in the caller's memory.
-struct Matrix {
-  float* data = nullptr;
+template <class Element>
+struct MatrixOf {
+  Element* data = nullptr;
   int64_t pitch = 0;
 
-  [[nodiscard]] float* row(int index) const { return data + index * pitch; }
+  [[nodiscard]] Element* row(int index) const { return data + index * pitch; }
 };
+
+using Matrix = MatrixOf<float>;
 
 // Rows of a buffer, kPitch floats apart.
 using ConstRows = const float (*)[kPitch];
@@ -38,12 +41,25 @@ struct alignas(64) Tile {
   float* query(int t) { return key_query[2 * t + 1]; }
 };
 
+// What a CompactState computes on its way.
+struct alignas(64) CompactBuffers {
+  float carried[GDN_MAX_DEFERRED + kChunkTokens][kPitch];  // each k, decayed to the end
+  float updates[GDN_MAX_DEFERRED + kChunkTokens][kPitch];  // each u
+  float total_decay[kPitch];
+  float probes[2 * kChunkTokens][kPitch];              // rows to read with, times total_decay
+  float overlaps[2 * kChunkTokens][GDN_MAX_DEFERRED];  // their products with `carried`
+  float panel[GDN_MAX_HEAD_DIM * kProductVectors * kLanes];
+  float* spare_state;
+  int latest_logged;  // a guess at the next head's count, which is not in cache yet
+};
+
 struct alignas(64) IoBuffers {
   Tile tile;
   // Rows in passing. Nothing stays in them from one function to the next.
   float staging[std::max(kLanes, kChunkTokens + GDN_MAX_CONV_WIDTH)][kPitch];
   float history[GDN_MAX_CONV_WIDTH][kPitch];
   Prefetcher prefetcher;
+  CompactBuffers compact;
 };
 
 }  // namespace gdn::cpu::GDN_ISA

@@ -28,6 +28,11 @@ struct Job {
     return all.incoming(problem.state_in, head, copy, !overwritten);
   }
 
+  [[nodiscard]] bool may_append() const {
+    return gdn::may_append(problem.state_in, problem.state_out, task.sequence.read_slot,
+                           task.sequence.write_slot);
+  }
+
   // Those of these tokens, unless the call keeps only histories.
   [[nodiscard]] Snapshots state_snapshots(int64_t first, int tokens) const {
     return snapshots.within(first, problem.snapshots ? tokens : 0);
@@ -49,6 +54,19 @@ struct Job {
     }
     buffers.prefetcher.burst();
     if (first == 0 && tokens > 0) io.load_weights(member);
+  }
+
+  // For a sequence that fits one tile: calls body(member, head) with that head's tokens loaded.
+  template <class Body>
+  void for_each_head_of_tile(const Body& body) const {
+    const int tokens = tokens_from(0);
+    for (int member = 0; member < task.members; ++member) {
+      begin_step(member, 0, tokens);
+      if (member == 0) io.load_keys(0, tokens);
+      io.load_values(member, 0);
+      body(member, io.head(member));
+      io.store_outputs(member, 0);
+    }
   }
 
   // `work` is what the step does to each element of the state, in its algorithm's unit.

@@ -64,6 +64,15 @@ class Lookahead {
 
   void add_state(int head) const {
     if (!problem_.state_in || task_.sequence.read_slot < 0) return;
+    if (problem_.state_in.is_compact()) {
+      const CompactHead record(problem_.state_in, task_.sequence.read_slot, head, problem_.options);
+      const int64_t entries =
+          std::min<int64_t>(buffers_.compact.latest_logged + task_.sequence.length,
+                            problem_.state_in.compact.deferred);
+      prefetcher_.set_state(reinterpret_cast<const std::byte*>(record.counts()),
+                            record.bytes(static_cast<int>(entries)));
+      return prefetcher_.touch_state_pages();
+    }
     const States states(problem_.options, task_, problem_.options.state_layout, buffers_);
     const Slot slot = states.slot(problem_.state_in, task_.sequence.read_slot, head);
     if (const int64_t bytes = dense_bytes(slot)) {

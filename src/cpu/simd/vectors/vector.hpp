@@ -12,6 +12,7 @@
 
 namespace gdn::cpu::GDN_ISA {
 
+using Ints = decltype(Vec{} < Vec{});
 using UnalignedVec [[gnu::aligned(alignof(float))]] = Vec;
 static_assert(alignof(UnalignedVec) == alignof(float), "some spellings of this are ignored");
 
@@ -31,11 +32,14 @@ constexpr int padded(int count) { return round_up(count, kLanes); }
 
 GDN_INLINE Vec from_bf16(Halves x) { return Vec(widen(x) << 16); }
 
+GDN_INLINE Ints is_nan(Vec x) { return (Ints(x) & 0x7fffffff) > 0x7f800000; }
+
+// To nearest even, in the high half. NaN may become a number.
+GDN_INLINE Bits round_to_bf16(Vec x) { return Bits(x) + 0x7fff + (Bits(x) >> 16 & 1); }
+
 GDN_INLINE Halves to_bf16(Vec x) {
-  const auto bits = Bits(x);
-  const Bits nearest_even = bits + 0x7fff + (bits >> 16 & 1);
-  const Bits quiet_nan = bits | 0x400000;
-  return narrow(((bits & 0x7fffffff) > 0x7f800000 ? quiet_nan : nearest_even) >> 16);
+  const Bits quiet_nan = Bits(x) | 0x400000;
+  return narrow((is_nan(x) ? quiet_nan : round_to_bf16(x)) >> 16);
 }
 
 // Lane i of the result is element Pick::lane(i) of a followed by b.
@@ -115,10 +119,10 @@ GDN_INLINE void for_each_block(int first, int end, const Body& body) {
 }
 
 // The same over floats, in spans of whole vectors: body(Block<Vectors>, first_float).
-template <int Vectors, class Body>
+template <int Vectors, int Fewest = 1, class Body>
 GDN_INLINE void for_each_span(int floats, const Body& body) {
-  for_each_block<Vectors>(0, padded(floats) / kLanes,
-                          [&](auto vectors, int first) { body(vectors, first * kLanes); });
+  for_each_block<Vectors, Fewest>(0, padded(floats) / kLanes,
+                                  [&](auto vectors, int first) { body(vectors, first * kLanes); });
 }
 
 }  // namespace gdn::cpu::GDN_ISA

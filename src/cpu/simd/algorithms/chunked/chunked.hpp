@@ -53,22 +53,13 @@ class Chunked {
  private:
   // Computes every u and o, and the state after the tile unless `to` is null.
   void solve_tile(State from, State to) {
-    wy_.pack_reads(products_);
+    products_.pack_reads(wy_.decayed_reads());
     if (to.data != nullptr) wy_.pack_writes_of_tile(products_);
 
     // All three steps on one span before the next, while its part of the state is in cache.
-    const Coupling* couplings = wy_.couplings();
     for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
-      const auto finish = [&](int t, Vec(&recalled)[N], Vec(&output)[N]) GDN_INLINE_LAMBDA {
-        GDN_UNROLL
-        for (int n = 0; n < N; ++n) {
-          recalled[n] *= wy_.since_start(t);
-          output[n] *= wy_.since_start(t);
-        }
-        const auto u = [&](int s) { return tile_.u[s]; };
-        solve(t, recalled, output, Earlier<decltype(u)>{couplings + WyForm::pair(t, 0), t, u},
-              column, tile_);
-      };
+      const auto finish = [&](int t, Vec(&recalled)[N], Vec(&output)[N])
+                              GDN_INLINE_LAMBDA { wy_.solve(t, recalled, output, column); };
       products_.template project<N>(from, column, finish);
       if (to.data != nullptr) products_.template update<N>(from, to, column);
     });

@@ -27,19 +27,18 @@ class WyForm {
     if (!per_channel_) multiply_pairs<false>(buffers_.products);
   }
 
-  // Applies one head's gates, and packs the rows that read its state.
-  template <class Products>
-  void pack_reads(Products& products) {
+  // Applies one head's gates, and returns the rows that read its state.
+  ConstRows decayed_reads() {
     if (per_channel_) {
       multiply_pairs<true>(buffers_.products);
       decay_rows();
     } else {
       decay_products();
     }
-    products.pack_reads(per_channel_ ? buffers_.decayed : tile_.key_query);
+    return per_channel_ ? buffers_.decayed : tile_.key_query;
   }
 
-  // Right after pack_reads, which with a per-channel gate has carried the keys that far already.
+  // Right after decayed_reads, which with a per-channel gate has carried the keys that far already.
   template <class Products>
   void pack_writes_of_tile(Products& products) const {
     if (!per_channel_) carry_keys(tile_.tokens);
@@ -53,16 +52,24 @@ class WyForm {
     products.pack_writes(buffers_.carried, buffers_.total_decay, tokens);
   }
 
-  // Token t's coupling to token s <= t is at pair(t, s).
-  [[nodiscard]] const Coupling* couplings() const {
-    return per_channel_ ? buffers_.products : buffers_.couplings;
+  // Makes token t's u and o of what its two rows have read from the incoming state.
+  template <int N>
+  GDN_INLINE void solve(int t, Vec (&recalled)[N], Vec (&output)[N], int column) const {
+    GDN_UNROLL
+    for (int n = 0; n < N; ++n) {
+      recalled[n] *= since_start_[t];
+      output[n] *= since_start_[t];
+    }
+    const Coupling* couplings = per_channel_ ? buffers_.products : buffers_.couplings;
+    const auto u = [&](int s) { return tile_.u[s]; };
+    GDN_ISA::solve(t, recalled, output, Earlier<decltype(u)>{couplings + pair(t, 0), t, u}, column,
+                   tile_);
   }
-  static constexpr int pair(int t, int s) { return t * (t + 1) / 2 + s; }
-
-  // The factor that token t's reads of the incoming state still lack.
-  [[nodiscard]] float since_start(int t) const { return since_start_[t]; }
 
  private:
+  // Where token t's coupling to token s <= t is.
+  static constexpr int pair(int t, int s) { return t * (t + 1) / 2 + s; }
+
   // k_t . k_s and q_t . k_s for s <= t. A per-channel decay belongs inside these sums, so each k_s
   // is then carried along from token to token.
   template <bool Decay>
@@ -152,7 +159,7 @@ class WyForm {
   bool per_channel_;
   Buffers& buffers_;
   Tile& tile_;
-  float since_start_[kChunkTokens] = {};
+  float since_start_[kChunkTokens] = {};  // the factor that a token's reads still lack
 };
 
 }  // namespace gdn::cpu::GDN_ISA

@@ -41,7 +41,7 @@ class Recurrent {
     int done = 0;
     const auto run_to = [&](int end, State target) {
       if (end == done) return;
-      run(done, end, state, step.work, target);
+      run<InOrder<GDN_F32>>(done, end, state, step.work, target);
       state = target;
       done = end;
     };
@@ -57,30 +57,71 @@ class Recurrent {
     return state;
   }
 
+  // One token between 16-bit slots, with the bits that a detour through fp32 copies gives. Returns
+  // false, and does nothing, for any other task.
+  [[nodiscard]] bool decode_in_16_bits() const {
+    const Problem& problem = job_.problem;
+    const Sequence& sequence = job_.task.sequence;
+    const gdn_dtype dtype = problem.state_in.dtype;
+    if (dtype == GDN_F32 || sequence.length != 1 || job_.snapshots.size() > 0 ||
+        !problem.state_in || sequence.read_slot < 0 || !problem.writes_state(sequence) ||
+        problem.state_out.dtype != dtype || !has_whole_blocks(problem.state_in) ||
+        !has_whole_blocks(problem.state_out)) {
+      return false;
+    }
+    const States states = job_.states(problem.options.state_layout);
+    job_.for_each_head_of_tile([&](int /*member*/, int head) {
+      const auto halves = [&](const Tensor& tensor, int64_t index) {
+        const Slot slot = states.slot(tensor, index, head);
+        return MatrixOf<uint16_t>{reinterpret_cast<uint16_t*>(slot.first_row.data), slot.row_step};
+      };
+      const auto from = halves(problem.state_in, sequence.read_slot);
+      const auto to = halves(problem.state_out, sequence.write_slot);
+      job_.begin_arithmetic(work(1, true));
+      dtype == GDN_BF16 ? run<Bf16Pairs>(0, 1, from, {}, to)
+                        : run<InOrder<GDN_F16>>(0, 1, from, {}, to);
+    });
+    return true;
+  }
+
  private:
+  template <class F>
+  using StateOf = MatrixOf<typename F::Element>;
+
+  [[nodiscard]] bool has_whole_blocks(const Tensor& states) const {
+    return (key_major_ ? states.inner_stride : states.channel_stride) == 1 &&
+           job_.problem.options.key_dim % kColumnBlock == 0 &&
+           job_.task.columns % kColumnBlock == 0;
+  }
+
   // Takes the state through the tile's tokens [first, end), by way of `work` if there are several.
-  void run(int first, int end, State from, State work, State to) const {
+  template <class F>
+  void run(int first, int end, StateOf<F> from, StateOf<F> work, StateOf<F> to) const {
+    constexpr int kFewest = Pass<F>::kFewestVectors;
     // A token reads the state before it through its decayed k and q.
     for (int t = first; t < end; ++t) {
+      F::prepare_factors(tile_.decay[t], tile_.key_dim);
+      F::prepare_factors(tile_.key(t), tile_.key_dim);
       multiply_rows(buffers_.probes[2 * t], tile_.decay[t], tile_.key(t), tile_.key_dim);
       multiply_rows(buffers_.probes[2 * t + 1], tile_.decay[t], tile_.query(t), tile_.key_dim);
       buffers_.query_dot_key[t] = dot(tile_.query(t), tile_.key(t), tile_.key_dim);
     }
     if (!key_major_) {
-      for_each_span<std::min(4, kColumnBlock / kLanes)>(
+      for_each_span<std::min(4, kColumnBlock / kLanes), kFewest>(
           tile_.columns, [&]<int N>(Block<N>, int column) {
-            run_span<ValueMajorSweep, N>(first, end, from, work, to, column);
+            run_span<F, ValueMajorSweep, N>(first, end, from, work, to, column);
           });
     } else {
-      for_each_span<kSweepVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
-        run_span<KeyMajorSweep, N>(first, end, from, work, to, column);
+      for_each_span<kSweepVectors, kFewest>(tile_.columns, [&]<int N>(Block<N>, int column) {
+        run_span<F, KeyMajorSweep, N>(first, end, from, work, to, column);
       });
     }
   }
 
-  template <template <int> class Sweep, int N>
-  void run_span(int first, int end, State from, State work, State to, int column) const {
-    Pass pass{};
+  template <class F, template <int> class Sweep, int N>
+  void run_span(int first, int end, StateOf<F> from, StateOf<F> work, StateOf<F> to,
+                int column) const {
+    Pass<F> pass{};
     pass.from = pass.to = from;
     pass.key_dim = tile_.key_dim;
     pass.probes = buffers_.probes + 2 * first;
@@ -95,6 +136,7 @@ class Recurrent {
         by_query[n] = load(pass.recalled[1] + column + n * kLanes);
       }
       finish_token(t, by_key, by_query, buffers_.query_dot_key[t], column, tile_);
+      F::prepare_factors(tile_.u[t] + column, N * kLanes);
       const bool last = t + 1 == end;
       pass.from = t == first ? from : work;
       pass.to = last ? to : work;
@@ -104,7 +146,7 @@ class Recurrent {
       pass.u = tile_.u[t];
       if (last) {
         Sweep<N>::template run<true, false>(pass, column, prefetcher_);
-      } else {
+      } else if constexpr (std::is_same_v<StateOf<F>, State>) {
         Sweep<N>::template run<true, true>(pass, column, prefetcher_);
       }
     }
