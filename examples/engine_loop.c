@@ -1,7 +1,7 @@
 /* A server's loop over one Qwen3.5-style layer. Every step has the same shapes, as a captured graph
  * needs: the requests at hand, then padding. They fork from a shared prefix, draft into their own
  * slots, verify trees, and one is cancelled before its commit. In the end each is checked against
- * one plain prefill of its text.
+ * one prefill of its text. The loop runs twice: on plain states, and on a compact pool.
  *
  *   cc engine_loop.c $(pkg-config --cflags --libs gdnkit)
  */
@@ -15,14 +15,15 @@ enum { HK = 2, HV = 4, DIM = 32, TAPS = 4 };
 enum { TOKENS = 16, SEQUENCES = 4, DRAFTS = 3 }; /* of every step */
 /* Slot 0 holds the prefix, each request has one for each draft, and the last is for the check. */
 enum { PREFIX_SLOT = 0, CHECK_SLOT = 1 + SEQUENCES * DRAFTS, SLOTS };
-enum { CHANNELS = (2 * HK + HV) * DIM }; /* q|k|v */
+enum { CHANNELS = (2 * HK + HV) * DIM /* q|k|v */, HISTORY = CHANNELS * (TAPS - 1) };
 /* A row of the input projection is q|k|v|z|beta|g, padded as an accelerator would leave it. */
 enum { Z = CHANNELS, BETA = Z + HV * DIM, G = BETA + HV, USED = G + HV, ROW = 512 };
 
 static float rows[TOKENS][ROW], out[TOKENS][HV][DIM];
-static float states[SLOTS][HV][DIM][DIM], histories[SLOTS][CHANNELS][TAPS - 1];
+static float states[SLOTS][HV][DIM][DIM], histories[SLOTS][HISTORY];
 static float conv_weight[CHANNELS][TAPS], a_log[HV], dt_bias[HV], norm_weight[DIM];
 static gdn_plan* plan;
+static gdn_view pool; /* `states`, or compact slots */
 
 #define VIEW(array, dtype, rank, ...) \
   gdn_dense_view(array, sizeof(array), dtype, rank, (const int64_t[]){__VA_ARGS__})
@@ -63,7 +64,7 @@ static gdn_call describe_layer(void) {
   call.A_log = VIEW(a_log, GDN_F32, 1, HV);
   call.dt_bias = VIEW(dt_bias, GDN_F32, 1, HV);
   call.norm_weight = VIEW(norm_weight, GDN_F32, 1, DIM);
-  call.state_in = call.state_out = call.snapshots = VIEW(states, GDN_F32, 4, SLOTS, HV, DIM, DIM);
+  call.state_in = call.state_out = call.snapshots = pool;
 
   gdn_conv *q = &call.q_conv, *k = &call.k_conv, *v = &call.v_conv;
   const gdn_view weight = VIEW(conv_weight, GDN_F32, 2, CHANNELS, TAPS);
@@ -75,7 +76,7 @@ static gdn_call describe_layer(void) {
   return call;
 }
 
-static void load_model(void) {
+static void load_model(gdn_precision precision) {
   fill(&conv_weight[0][0], CHANNELS * TAPS, 1);
   fill(a_log, HV, 2);
   fill(dt_bias, HV, 3);
@@ -89,8 +90,7 @@ static void load_model(void) {
   config.qk_l2norm = config.gated_norm = 1;
   config.gate = GDN_GATE_SOFTPLUS;
   config.beta_form = GDN_BETA_FORM_SIGMOID;
-  config.precision =
-      GDN_PRECISION_REPRODUCIBLE; /* so that the check below can ask for equal bits */
+  config.precision = precision;
   check(gdn_plan_create(&config, &plan));
 }
 
@@ -98,7 +98,7 @@ typedef struct Request {
   int32_t first_slot; /* of its own */
   int32_t slot;       /* the one that holds its state; -1: none yet */
   char text[TOKENS + 1];
-  float last_output[HV][DIM];
+  float last_output[HV * DIM];
 } Request;
 
 /* The indices of one step. Their addresses stay, and only their values change. */
@@ -178,28 +178,46 @@ static void run_step(const Turn* turns, int count, const gdn_context* context) {
 }
 
 static Request admit(int seat, const Request* prefix) {
-  Request request = {1 + seat * DRAFTS, prefix ? prefix->slot : -1, "", {{0}}};
+  Request request = {1 + seat * DRAFTS, prefix ? prefix->slot : -1, "", {0}};
   if (prefix) memcpy(request.text, prefix->text, sizeof request.text);
   return request;
 }
 
-static int same(const void* a, const void* b, size_t bytes) { return memcmp(a, b, bytes) == 0; }
+static int close_to(const float* found, const float* expected, int count, double tolerance) {
+  double difference = 0, norm = 0;
+  for (int i = 0; i < count; ++i) {
+    difference += (found[i] - expected[i]) * (double)(found[i] - expected[i]);
+    norm += expected[i] * (double)expected[i];
+  }
+  return norm > 0 && difference <= tolerance * tolerance * norm;
+}
 
-static int equals_one_prefill(const Request* request, const gdn_context* context) {
-  Request alone = {CHECK_SLOT, -1, "", {{0}}};
+static int equals_one_prefill(const Request* request, double tolerance,
+                              const gdn_context* context) {
+  Request alone = {CHECK_SLOT, -1, "", {0}};
   run_step((const Turn[]){{&alone, request->text, 0}}, 1, context);
-  const int ok = isnormal(alone.last_output[0][0]) && out[TOKENS - 1][0][0] == 0 &&
-                 same(request->last_output, alone.last_output, sizeof alone.last_output) &&
-                 same(states[request->slot], states[CHECK_SLOT], sizeof states[0]) &&
-                 same(histories[request->slot], histories[CHECK_SLOT], sizeof histories[0]);
-  printf("\"%s\": output, state and history %s one prefill's\n", request->text,
-         ok ? "equal" : "differ from");
+
+  /* One call gives plain states of any pool, as it takes to store or to send them. */
+  static float plain[2][HV * DIM * DIM];
+  const int32_t slots[] = {request->slot, CHECK_SLOT};
+  gdn_call copy;
+  gdn_call_init(&copy, sizeof copy);
+  copy.state_in = pool;
+  copy.read_slots = INDICES(slots);
+  copy.state_out = VIEW(plain, GDN_F32, 4, 2, HV, DIM, DIM);
+  check(gdn_copy_states(plan, &copy, context));
+
+  const int ok = out[TOKENS - 1][0][0] == 0 &&
+                 close_to(request->last_output, alone.last_output, HV * DIM, tolerance) &&
+                 close_to(plain[0], plain[1], HV * DIM * DIM, tolerance) &&
+                 close_to(histories[request->slot], histories[CHECK_SLOT], HISTORY, 0);
+  printf("  \"%s\": output, state and history %s one prefill's\n", request->text,
+         ok ? "match" : "differ from");
   return ok;
 }
 
-int main(void) {
-  load_model();
-
+/* Returns how many requests are off by more than `tolerance`. */
+static int serve(double tolerance) {
   /* All memory is allocated once. */
   gdn_limits limits;
   gdn_limits_init(&limits, sizeof limits);
@@ -215,7 +233,7 @@ int main(void) {
   void* journal = malloc(journal_bytes);
 
   /* Three requests read the prefix's slot, and write their own. */
-  Request prefix = {PREFIX_SLOT, -1, "", {{0}}};
+  Request prefix = {PREFIX_SLOT, -1, "", {0}};
   run_step((const Turn[]){{&prefix, "the ", 0}}, 1, &context);
   Request cat = admit(0, &prefix), bird = admit(1, &prefix), third = admit(2, &prefix);
   run_step((const Turn[]){{&cat, "cat", 0}, {&bird, "bird", 0}, {&third, "ox", 0}}, 3, &context);
@@ -248,9 +266,27 @@ int main(void) {
 
   const Request* const served[] = {&cat, &bird, &third};
   int failures = 0;
-  for (int n = 0; n < 3; ++n) failures += !equals_one_prefill(served[n], &context);
+  for (int n = 0; n < 3; ++n) failures += !equals_one_prefill(served[n], tolerance, &context);
   free(journal);
   free(context.workspace);
+  return failures;
+}
+
+int main(void) {
+  puts("Plain states, which `reproducible` makes equal to the bit:");
+  load_model(GDN_PRECISION_REPRODUCIBLE);
+  pool = VIEW(states, GDN_F32, 4, SLOTS, HV, DIM, DIM);
+  int failures = serve(0);
+  gdn_plan_destroy(plan);
+
+  puts("A compact int16 pool, within 1e-3:");
+  load_model(GDN_PRECISION_PRECISE);
+  size_t slot_bytes = 0;
+  check(gdn_slot_size(plan, GDN_STORAGE_INT16, 4, &slot_bytes));
+  pool = gdn_dense_view(calloc(SLOTS, slot_bytes), SLOTS * slot_bytes, GDN_BYTES, 2,
+                        (const int64_t[]){SLOTS, (int64_t)slot_bytes});
+  failures += serve(1e-3);
+  free(pool.data);
   gdn_plan_destroy(plan);
   return failures;
 }

@@ -39,6 +39,11 @@ def device_of(array: Any) -> str:
     return "cpu" if isinstance(array, np.ndarray) or array.is_cpu else str(array.device)
 
 
+def dtype_name(dtype: Any) -> str:
+    """Of a NumPy or PyTorch type, or of a name."""
+    return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+
+
 def empty(like: Any, shape: tuple[int, ...], dtype: Any = None) -> Any:
     """A dense array of the kind and on the device of `like`. `dtype` is a type or its name."""
     if isinstance(like, np.ndarray):

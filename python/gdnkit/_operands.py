@@ -12,8 +12,9 @@ from gdnkit._arrays import Array, ArrayT, indices
 class Pool(Generic[ArrayT]):
     """Slots that each hold one sequence's state and, for a layer, its convolution's history.
 
-    `state` is [S, Hv, K, V], or [S, Hv, V, K] with the "vk" layout. `history` is [S, C, W - 1] over
-    the C fused q|k|v channels, oldest input first, or a tuple of three [S, H, D, W - 1].
+    `state` is [S, Hv, K, V], or [S, Hv, V, K] with the "vk" layout. In a compact pool it is a row
+    of uint8 for each slot. `history` is [S, C, W - 1] over the C fused q|k|v channels, oldest input
+    first, or a tuple of three [S, H, D, W - 1].
     """
 
     state: ArrayT
@@ -69,6 +70,10 @@ def used_by(operation: str) -> list[str]:
 
 def as_indices(name: str, device: str, value: Any) -> Any:
     return indices(name, device, value) if isinstance(value, list | tuple | range) else value
+
+
+def states_of(states: States) -> Any:
+    return states.state if isinstance(states, Pool) else states
 
 
 def add_operands(

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 
 from gdnkit import _native
-from gdnkit._arrays import ArrayT, empty, full, shape_of
-from gdnkit._operands import INDICES, Indices, Operands, Pool, add_operands, as_indices, used_by
+from gdnkit._arrays import Array, ArrayT, dtype_name, empty, full, shape_of
+from gdnkit._operands import (
+    INDICES,
+    Indices,
+    Operands,
+    Pool,
+    States,
+    add_operands,
+    as_indices,
+    states_of,
+    used_by,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -111,20 +122,72 @@ class Plan:
             return slots, self.value_heads, self.value_dim, self.key_dim
         return slots, self.value_heads, self.key_dim, self.value_dim
 
-    def new_pool(self, slots: int, like: ArrayT, dtype: Any = "float32") -> Pool[ArrayT]:
-        """Zeroed slots, as arrays of the kind and on the device of `like`."""
+    def new_pool(
+        self, slots: int, like: ArrayT, dtype: Any = "float32", deferred: int | None = None
+    ) -> Pool[ArrayT]:
+        """Zeroed slots, as arrays of the kind and on the device of `like`.
+
+        "int16", or "float32" with `deferred`, makes a compact pool. Its slots keep up to `deferred`
+        updates (by default 8) in a log, and rewrite their state only when that is full.
+        """
         shape_of("like", like)
         if slots < 0:
             raise ValueError(f"slots: found {slots}, expected 0 or more")
-        if isinstance(dtype, str) and dtype not in ("float32", "bfloat16", "float16"):
-            raise ValueError(f"dtype: found {dtype!r}, expected float32, bfloat16 or float16")
-        state = full(like, self.state_shape(slots), 0, dtype)
+        if isinstance(dtype, str) and dtype not in ("float32", "bfloat16", "float16", "int16"):
+            raise ValueError(
+                f"dtype: found {dtype!r}, expected float32, bfloat16, float16 or int16"
+            )
+        if dtype_name(dtype) == "int16" or deferred is not None:
+            state = full(like, (slots, self._slot_size(dtype_name(dtype), deferred)), 0, "uint8")
+            dtype = "float32"
+        else:
+            state = full(like, self.state_shape(slots), 0, dtype)
         if self.conv_width < 2:
             return Pool(state)
         channels = 2 * self.key_heads * self.key_dim + self.value_heads * self.value_dim
         # Stored with the channels innermost, the order in which the kernels read them.
         history = full(like, (slots, self.conv_width - 1, channels), 0, dtype)
         return Pool(state, history.swapaxes(1, 2))
+
+    def _slot_size(self, storage: str, deferred: int | None) -> int:
+        if storage not in ("float32", "int16"):
+            raise ValueError(f"dtype: found {storage}, expected float32 or int16 with `deferred`")
+        if deferred is None:
+            deferred = 8
+        if isinstance(deferred, bool) or not isinstance(deferred, numbers.Integral):
+            raise TypeError(f"deferred: found {type(deferred).__name__}, expected an int")
+        if not 0 <= deferred <= _native.MAX_DEFERRED:
+            raise ValueError(f"deferred: found {deferred}, expected 0 to {_native.MAX_DEFERRED}")
+        return self._compiled.slot_size(storage == "int16", int(deferred))
+
+    def read_state(
+        self, pool: Pool[ArrayT] | ArrayT, slots: Indices | None = None, *, threads: int = 0
+    ) -> ArrayT:
+        """The states in these slots, by default all, as a new fp32 array. -1 gives zeros."""
+        source = states_of(pool)
+        slots, count = self._slot_list(source, slots)
+        states = empty(source, self.state_shape(count), "float32")
+        fields = {"state_in": source, "read_slots": slots, "state_out": states}
+        self._call(self._compiled.copy_states, fields, threads, (states,))
+        return cast(ArrayT, states)
+
+    def write_state(
+        self, pool: States, slots: Indices | None, states: Array, *, threads: int = 0
+    ) -> None:
+        """Puts states of any type and strides into these slots, and leaves their histories."""
+        target = states_of(pool)
+        slots, count = self._slot_list(target, slots)
+        if (shape := shape_of("states", states))[:1] != (count,):
+            raise ValueError(
+                f"states: found shape {list(shape)}, expected one for each of {count} slots"
+            )
+        fields = {"state_in": states, "write_slots": slots, "state_out": target}
+        self._call(self._compiled.copy_states, fields, threads)
+
+    def _slot_list(self, pool: Array, slots: Indices | None) -> tuple[Array, int]:
+        everything = range(math.prod(shape_of("pool", pool)[:1]))
+        listed = as_indices("slots", self.device, everything if slots is None else slots)
+        return listed, math.prod(shape_of("slots", listed))
 
     def split_qkv(self, fused: ArrayT) -> tuple[ArrayT, ArrayT, ArrayT]:
         """Views of q, k and v, each [..., H, D], on rows that start with the q|k|v channels."""

@@ -57,15 +57,6 @@ std::string dtype_name(nb::handle value) {
   return nb::str(nb::getattr(value, "dtype", nb::none())).c_str();
 }
 
-[[noreturn]] void refuse_type(std::string_view name, nb::handle value) {
-  refuse(PyExc_TypeError, name,
-         nb::hasattr(value, "dtype")
-             ? "found dtype " + dtype_name(value) +
-                   ", expected float32, bfloat16 or float16, or for indices int32 or int64"
-             : std::string("found ") + nb::inst_name(value).c_str() +
-                   ", expected a NumPy array or a PyTorch tensor");
-}
-
 // An array is valid by construction, so its buffer reaches at least to its last element.
 template <class Extent, class StrideOf>
 void set_axes(std::string_view name, gdn_view& view, int rank, const Extent* shape,
@@ -95,6 +86,7 @@ gdn_dtype tensor_dtype(std::string_view name, nb::handle value, nb::dlpack::dtyp
     return GDN_F16;
   if (type == nb::dtype<std::int32_t>()) return GDN_I32;
   if (type == nb::dtype<std::int64_t>()) return GDN_I64;
+  if (type == nb::dtype<std::uint8_t>()) return GDN_BYTES;
   refuse_type(name, value);
 }
 
@@ -160,6 +152,7 @@ gdn_dtype buffer_dtype(std::string_view name, nb::handle value, const Py_buffer&
   if (format.starts_with('=')) format.remove_prefix(1);
   if (format == "f") return GDN_F32;
   if (format == "e") return GDN_F16;
+  if (format == "B") return GDN_BYTES;
   if (format == "i" || format == "l" || format == "q") {
     return buffer.itemsize == 4 ? GDN_I32 : GDN_I64;
   }
@@ -203,6 +196,15 @@ Array read_array(std::string_view name, nb::handle value) {
 int torch_thread_count() { return nb::cast<int>(loaded_torch()->get_num_threads()); }
 
 void mark_written(nb::handle tensors) { call_python(loaded_torch()->increment_version, tensors); }
+
+void refuse_type(std::string_view name, nb::handle value) {
+  refuse(PyExc_TypeError, name,
+         nb::hasattr(value, "dtype")
+             ? "found dtype " + dtype_name(value) +
+                   ", expected float32, bfloat16 or float16, or for indices int32 or int64"
+             : std::string("found ") + nb::inst_name(value).c_str() +
+                   ", expected a NumPy array or a PyTorch tensor");
+}
 
 void refuse(PyObject* exception, std::string_view name, std::string_view what) {
   PyErr_SetString(exception, std::string(name).append(": ").append(what).c_str());

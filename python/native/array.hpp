@@ -36,6 +36,7 @@ int torch_thread_count();
 // Tells autograd that a list of tensors has changed, or a backward pass might use the new values.
 void mark_written(nb::handle tensors);
 
+[[noreturn]] void refuse_type(std::string_view name, nb::handle value);
 [[noreturn]] void refuse(PyObject* exception, std::string_view name, std::string_view what);
 
 }  // namespace gdn::python

@@ -79,6 +79,10 @@ class Plan {
     return plan_.journal_size(limits);
   }
 
+  [[nodiscard]] std::size_t slot_size(bool int16, std::int32_t deferred) const {
+    return plan_.slot_size(int16 ? GDN_STORAGE_INT16 : GDN_STORAGE_FLOAT32, deferred);
+  }
+
   // `launch` is None on the CPU. On a GPU it takes a workspace size, and returns the addresses of
   // the workspace, the stream and the status word.
   void call(const Operation& operation, const nb::dict& arrays, int threads,
@@ -147,6 +151,7 @@ void define(nb::module_& module) {
   nb::register_exception_translator(translate);
   nb::set_leak_warnings(false);  // cached plans live until the process ends
 
+  module.attr("MAX_DEFERRED") = int{GDN_MAX_DEFERRED};
   module.def("version", gdn_version);
   module.def("operands", describe_operands);
   module.def("kernels", [] {
@@ -165,6 +170,7 @@ void define(nb::module_& module) {
            nb::arg("kernel").none(), nb::arg("device_index"));
   plan.def("kernel_for", &Plan::kernel_for);
   plan.def("journal_size", &Plan::journal_size);
+  plan.def("slot_size", &Plan::slot_size);
   for (const Operation& operation : kOperations) {
     const auto call = [&operation](const Plan& self, const nb::dict& arrays, int threads,
                                    nb::handle launch) {

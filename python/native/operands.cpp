@@ -14,6 +14,11 @@ std::string device_name(Device device) {
   return gpu ? "cuda:" + std::to_string(device.index) : "another device";
 }
 
+bool holds_states(std::string_view name) {
+  const Operand* operand = find_operand(name);
+  return operand != nullptr && operand->elements == Elements::kStates;
+}
+
 // An array is refused even if it holds one integer, since reading it would wait for its GPU.
 std::int64_t read_integer(std::string_view name, nb::handle value) {
   if (PyIndex_Check(value.ptr()) == 0 || nb::hasattr(value, "__len__") ||
@@ -74,6 +79,7 @@ gdn_view Operands::view_of(std::string_view name, nb::handle value, bool written
   latest_ = value;
   const auto [view, device, is_tensor, read_only] = latest_array_;
   saw_tensor_ |= is_tensor;
+  if (view.dtype == GDN_BYTES && !holds_states(name)) refuse_type(name, value);
   if (device != device_) {
     refuse(PyExc_ValueError, name,
            "found on " + device_name(device) + ", expected on " + device_name(device_));

@@ -46,6 +46,7 @@ class Bench:
 PREFILL = "prefill-fast,prefill"
 LAYER = "layer-prefill-fast,layer-prefill"
 DECODE = "decode,layer-decode"
+COMPACT = "decode-deferred,decode-compact,verify-compact,layer-decode-compact"
 FEW_HEADS = (2, 8)
 
 BENCHES = (
@@ -56,6 +57,9 @@ BENCHES = (
     Bench(PREFILL, 1, 32768, FEW_HEADS),
     Bench(DECODE, 1),
     Bench(DECODE, 128),
+    Bench(COMPACT, 1),
+    Bench(COMPACT, 128),
+    Bench("decode-bf16", 128),
     Bench("verify-chain", 1),
     Bench("verify-chain,verify-tree"),
     Bench(PREFILL, 1, 8192, sweeps=("scanning_warps=1,2,4", "output_warps=0,1")),
@@ -64,7 +68,7 @@ BENCHES = (
     Bench(PREFILL, 1, 32768, FEW_HEADS, ("longest_segment=32,64,128", "card_warps=256,512,1024")),
     Bench(PREFILL, 1, 32768, FEW_HEADS, ("split_warps=0,64",)),
     Bench(DECODE, 1, sweeps=("decode_values=16,32,64",)),
-    Bench(DECODE, 128, sweeps=("decode_values=16,32,64",)),
+    Bench(DECODE + ",decode-compact", 128, sweeps=("decode_values=16,32,64",)),
 )
 
 

@@ -353,6 +353,24 @@ TEST_F(Command, BenchTimesOnlyWhatIsAskedFor) {
   EXPECT_TRUE(gdnkit(arguments).prints("2 x 3"));
 }
 
+TEST_F(Command, BenchComparesCompactPoolsWithPlainOnes) {
+  const std::string bench = std::string("bench --threads 1") + kSmallBench;
+  const Json results =
+      json(bench + " --workload decode,decode-bf16,decode-compact,verify-compact").at("results");
+  const auto ratio = [&](int row, const char* key) {
+    return results[row].at(key).get<double>() / results[0].at(key).get<double>();
+  };
+  EXPECT_EQ(ratio(1, "state_traffic_bytes"), 0.5);
+  EXPECT_NEAR(ratio(2, "slot_bytes"), 0.64, 0.01);
+  EXPECT_NEAR(ratio(2, "state_traffic_bytes"), 0.32, 0.01);
+  EXPECT_EQ(results[2].at("baseline"), "decode");
+  EXPECT_EQ(results[3].at("baseline"), "verify-chain");
+  EXPECT_EQ(results[3].at("tokens"), 4);
+  EXPECT_TRUE(gdnkit(bench + " --workload decode-deferred --states hot").prints("x decode"));
+  EXPECT_TRUE(gdnkit(bench + " --workload decode-compact --precision reproducible")
+                  .refuses("reproducible"));
+}
+
 TEST_F(Command, BenchRefusesBadRequests) {
   EXPECT_TRUE(gdnkit("bench --workload tomato").refuses("verify-tree"));
   EXPECT_TRUE(gdnkit("bench --model tomato").refuses("kimi-linear"));
@@ -431,7 +449,8 @@ TEST_F(Command, AKernelFaultHasAnExitStatusOfItsOwn) {
 TEST_F(Command, DemoChecksEachStep) {
   const Outcome demo = gdnkit("demo");
   EXPECT_EQ(demo.status, 0) << demo;
-  for (const char* step : {"prefill", "checkpoint", "verify", "commit", "decode", "agrees"}) {
+  for (const char* step :
+       {"prefill", "checkpoint", "verify", "commit", "decode", "int16", "agrees"}) {
     EXPECT_TRUE(demo.prints(step)) << demo;
   }
 }

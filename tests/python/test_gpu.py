@@ -160,6 +160,18 @@ def test_a_layer_serves_a_padded_batch_from_its_pool(put):
         assert (o[43:] == 0).all()
 
 
+def test_a_compact_pool_decodes_and_moves_to_the_host(put, plan):
+    x, first = inputs(length=5), torch.randn(2, 4, 16, 24)
+    expected, states = recurrence(**x, initial_state=first)
+    pool = plan.new_pool(3, like=put(first), dtype="int16", deferred=2)
+    plan.write_state(pool, [2, 0], put(first))
+    for t in range(5):
+        token = put({name: value[:, t : t + 1] for name, value in x.items()})
+        assert_same(plan.run(**token, pool=pool, slots=[2, 0]), expected[:, t : t + 1], 1e-3)
+    assert_same(plan.read_state(pool, [2, 0]), states[:, -1], 1e-3)
+    assert_same(gdnkit.Plan(**SIZES).read_state(pool.state.cpu(), [2, 0]), states[:, -1], 1e-3)
+
+
 def test_the_convolution_and_the_norm_run_alone(put):
     plan, x = gdnkit.Plan(**LAYER, device="cuda"), layer_operands(9)
     convolved = {name: x[name] for name in ("q", "k", "v", "conv_weight")}

@@ -7,6 +7,7 @@
 #include "cli/output.hpp"
 #include "cli/target.hpp"
 #include "cli/verdicts.hpp"
+#include "harness/compact_pool.hpp"
 
 namespace cli {
 namespace {
@@ -17,6 +18,9 @@ using harness::Tensors;
 using std::int64_t;
 
 constexpr int64_t kDrafts = 16;
+constexpr harness::CompactFormat kCompact = {GDN_STORAGE_INT16, 8};
+constexpr int kCompactTokens = kCompact.deferred + 2;  // past a rewrite of the state
+constexpr const char* kTokenInputs[] = {"q", "k", "v", "g", "beta", "z"};
 
 // A case, and the same from the reference's own states.
 struct Step {
@@ -46,7 +50,7 @@ class Request {
   // The next tokens, from a zero state.
   Step take(int64_t count) {
     Case c = text_;
-    for (const char* input : {"q", "k", "v", "g", "beta", "z"}) {
+    for (const char* input : kTokenInputs) {
       c.inputs[input] = text_[input].rows(taken_, count);
     }
     taken_ += count;
@@ -86,6 +90,36 @@ class Request {
     return outcome;
   }
 
+  // Token by token, after moving the state into a compact slot.
+  void decode_compact(Step step) {
+    const gdnkit::Config config = harness::configure(step.ours, settings_);
+    if (config.precision == GDN_PRECISION_REPRODUCIBLE) return;
+    const harness::CompactPool pool(config, kCompact, 1);
+    pool.write({0}, step.ours["initial_state"]);
+    Case token = step.ours;
+    for (const char* input : kTokenInputs) token.inputs[input] = step.ours[input].rows(0, 1);
+    harness::Settings in_place = settings_;
+    in_place.placement.pool = true;
+    harness::Runner runner(token, in_place);
+    runner.call().state_in = runner.call().state_out = pool.view();
+
+    harness::Result result;
+    Tensor o;
+    for (int64_t t = 0; t < kCompactTokens; ++t) {
+      for (const char* input : kTokenInputs) runner.upload(input, step.ours[input].rows(t, 1));
+      runner.launch();
+      result = runner.result();
+      o.append(result["o"]);
+    }
+    result.outputs["o"] = o;
+    result.outputs["final_state"] = pool.read({0});
+    step.ours.tolerance = 1e-3;
+    const double share =
+        static_cast<double>(pool.view().bytes) / static_cast<double>(result["final_state"].bytes());
+    report(format("decode in an int16 slot, %.0f%% the size", 100 * share), step, runner,
+           &gdnkit::Plan::run, result, harness::reference(step.right), 1, kCompact.deferred + 1);
+  }
+
   [[nodiscard]] ExitStatus conclude() const {
     print_table("llrrrl", rows_);
     std::puts(ok_ ? "\nEvery step agrees with the fp64 reference."
@@ -102,8 +136,10 @@ class Request {
   }
 
   void report(const std::string& title, const Step& step, const harness::Runner& runner,
-              Entry entry, const harness::Result& result, const Tensors& right, int64_t tokens) {
+              Entry entry, const harness::Result& result, const Tensors& right, int64_t tokens,
+              int64_t cycle = 1) {
     bench::Trial trial;
+    trial.cycle = cycle;
     trial.call = [&](int64_t) { (runner.plan().*entry)(runner.call(), runner.context()); };
     trial.wait = [&] { runner.device().synchronize(); };
     const double seconds = bench::best_times({trial}, 0.1).front();
@@ -133,7 +169,7 @@ ExitStatus demo(const Arguments& arguments) {
   std::printf("One layer (convolution, recurrence, gated norm) of %s, with seeded weights\n\n",
               bench::describe(model).c_str());
   std::fflush(stdout);
-  Request request(model.layer_recipe(), 2 * prompt + kDrafts, target.settings());
+  Request request(model.layer_recipe(), 2 * prompt + kDrafts + kCompactTokens, target.settings());
 
   Step prefill = request.take(prompt);
   prefill.set("snapshot_at", {shared - 1});
@@ -149,7 +185,8 @@ ExitStatus demo(const Arguments& arguments) {
   const Outcome committed =
       request.verify_and_commit(drafts, std::ssize(harness::path_to(parents, kDrafts - 1)));
 
-  request.run(request.take(1, committed), "decode a token");
+  const Outcome decoded = request.run(request.take(1, committed), "decode a token");
+  request.decode_compact(request.take(kCompactTokens, decoded));
   request.run(request.take(prompt - shared, prefilled, "snapshots", "history_snapshots"),
               format("prefill %d others from the checkpoint", prompt - shared));
   return request.conclude();
