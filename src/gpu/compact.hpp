@@ -51,44 +51,28 @@ GDN_DEVICE uint32_t quantized_pair(float even_key, float odd_key, float to_units
          same_bits<uint32_t>(fma(odd_key, to_units, kInt16Rounder)) << 16;
 }
 
-// kCount elements of the state, one at a time. The n-th has the key origin.row + step(n).row, and
-// likewise its column, which lies in the same panel of the base as the origin's. Keys past the
-// record's are zeros.
-template <int kCount, class Step>
-GDN_DEVICE Floats<kCount> load_compact(const CompactHead& record, Position origin, Step step) {
-  Floats<kCount> state = {};
-  if (origin.column >= record.columns()) return state;
-  const auto for_each = [&](auto body) {
-    const int keys = opaque(record.keys() - origin.row);  // or every test is kept in a register
-    GDN_UNROLL
-    for (int n = 0; n < kCount; ++n) {
-      if (step(n).row < keys) body(state[n], step(n).row, step(n).column);
-    }
-  };
-
-  const float* base = in_global_memory(record.base(origin.row, origin.column));
+// kCount neighbouring columns of one key of the state. `first` is the key and the first column.
+template <int kCount>
+GDN_DEVICE Floats<kCount> load_compact_run(const CompactHead& record, Position first) {
+  static_assert(CompactHead::kLineWords % kCount == 0);
+  if (first.row >= record.keys()) return {};
+  const auto run = [](const float* row) { return load_floats<kCount>(in_global_memory(row)); };
+  Floats<kCount> state = run(record.base(first.row, first.column));
   if (record.is_int16()) {
-    const float* scales = in_global_memory(record.scales() + origin.column);
-    for_each([&](float& s, int key, int column) {
-      const float word = base[key / 2 * CompactHead::kLineWords + column];
-      s = dequantized(word, ((origin.row | key) & 1) != 0) * scales[column];
-    });
-  } else {
-    for_each(
-        [&](float& s, int key, int column) { s = base[key * CompactHead::kLineWords + column]; });
+    const Floats<kCount> scales = run(record.scales() + first.column);
+    GDN_UNROLL
+    for (int i = 0; i < kCount; ++i)
+      state[i] = dequantized(state[i], first.row % 2 != 0) * scales[i];
   }
-
-  const int logged = record.logged(origin.column);
+  const int logged = record.logged(first.column);
   GDN_NO_UNROLL
   for (int entry = 0; entry < logged; ++entry) {
-    const float* keys = in_global_memory(record.key(entry) + origin.row);
-    const float* update = in_global_memory(record.update(entry) + origin.column);
-    const bool per_channel = record.per_channel();
-    const float* decay = in_global_memory(record.decay(entry) + (per_channel ? origin.row : 0));
-    const float scalar = *in_global_memory(record.decay(entry));
-    for_each([&](float& s, int key, int column) {
-      s = fma(keys[key], update[column], s * (per_channel ? decay[key] : scalar));
-    });
+    const float key = *in_global_memory(record.key(entry) + first.row);
+    const float decay =
+        *in_global_memory(record.decay(entry) + (record.per_channel() ? first.row : 0));
+    const Floats<kCount> u = run(record.update(entry) + first.column);
+    GDN_UNROLL
+    for (int i = 0; i < kCount; ++i) state[i] = fma(key, u[i], state[i] * decay);
   }
   return state;
 }

@@ -53,11 +53,10 @@ struct ComposeKernel {
     };
 
     const Tensor& first = job.from.kept ? args.kept : args.state_in;
-    auto state =
-        first.is_compact() && job.from.slot >= 0
-            ? same_bits<Runs<kColumns, 1>>(load_compact<kColumns>(
-                  {first, job.from.slot, head, heads.key_dim, heads.value_dim}, own, AlongRow{1}))
-            : load(plane(first, job.from.slot));
+    auto state = first.is_compact() && job.from.slot >= 0
+                     ? same_bits<Runs<kColumns, 1>>(load_compact_run<kColumns>(
+                           {first, job.from.slot, head, heads.key_dim, heads.value_dim}, own))
+                     : load(plane(first, job.from.slot));
     GDN_NO_UNROLL
     for (int i = 0; i < job.segments; ++i) {
       const Plane summary = plane(args.kept, job.first_slot + i);

@@ -217,38 +217,39 @@ class Scanner {
           opaque(static_cast<int>(keys[0][0]));  // or both kinds of load become one slow kind
       return keys;
     };
-    store_pieces<kAtOnce>(args_.snapshots, {slot}, [&](int first) {
-      return advanced<kAtOnce>(first, weighted, *target, write_keys);
-    });
-  }
-
-  GDN_DEVICE void store_state(const Tensor& buffer, StateSlot where) const {
-    store_pieces<kKeyTiles>(buffer, where, [&](int) { return state_; });
-  }
-
-  // `piece(first)` gives kAtOnce tiles of a state. An int16 slot asks for each twice, since its
-  // scales come first.
-  template <int kAtOnce, class Piece>
-  GDN_DEVICE void store_pieces(const Tensor& buffer, StateSlot where, Piece piece) const {
-    const bool compact = is_compact(buffer, where);
-    CompactTiles<Arch> base(record(buffer, compact ? where.slot : 0), first_sum());
+    const bool compact = args_.snapshots.is_compact();
+    CompactTiles<Arch> base = compact_tiles(args_.snapshots, slot);
+    // An int16 slot takes two passes, since its scales come first.
     GDN_NO_UNROLL
-    for (bool measures = compact && base.needs_scales();; measures = false) {
+    for (bool measures = base.needs_scales();; measures = false) {
+      const int zero = opaque(0);  // or the tiles are kept from one pass to the next
       GDN_UNROLL
       for (int first = 0; first < kKeyTiles; first += kAtOnce) {
-        const Array<Sums, kAtOnce> tiles = piece(first);
+        const auto tiles = advanced<kAtOnce>(first, weighted, target[zero],
+                                             [&](int offset) { return write_keys(offset + zero); });
         if (measures) {
           base.cover(tiles);
         } else if (compact) {
           base.store(first, tiles);
         } else {
-          store_tiles(state_plane(buffer, where).from({0, first * kTile}), tiles);
+          store_tiles(state_plane(args_.snapshots, {slot}).from({0, first * kTile}), tiles);
         }
       }
       if (!measures) break;
       base.settle();
     }
     if (compact) base.finish();
+  }
+
+  GDN_DEVICE void store_state(const Tensor& buffer, StateSlot where) const {
+    if (!is_compact(buffer, where)) return store_tiles(state_plane(buffer, where), state_);
+    CompactTiles<Arch> base = compact_tiles(buffer, where.slot);
+    if (base.needs_scales()) {
+      base.cover(state_);
+      base.settle();
+    }
+    base.store(0, state_);
+    base.finish();
   }
 
   GDN_DEVICE void journal(int chunk, const Tokens& updates) const {
@@ -279,8 +280,10 @@ class Scanner {
     return buffer.is_compact() && !where.kept && where.slot >= 0;
   }
 
-  [[nodiscard]] GDN_DEVICE CompactHead record(const Tensor& buffer, int64_t slot) const {
-    return {buffer, slot, block_.head, args_.options.key_dim, args_.options.value_dim};
+  [[nodiscard]] GDN_DEVICE CompactTiles<Arch> compact_tiles(const Tensor& buffer,
+                                                            int64_t slot) const {
+    return {{buffer, slot, block_.head, args_.options.key_dim, args_.options.value_dim},
+            first_sum()};
   }
 
   [[nodiscard]] GDN_DEVICE State zeros_and_identity() const {
@@ -301,10 +304,7 @@ class Scanner {
       return same_bits<State>(
           load_runs<kCount, 1>(state_plane(args_.state_in, where), first_sum(), SumStep{}));
     }
-    const auto by_key = [](Position at) { return Position{at.column, at.row}; };
-    return same_bits<State>(load_compact<kCount>(record(args_.state_in, where.slot),
-                                                 by_key(first_sum()),
-                                                 [&](int n) { return by_key(SumStep{}(n)); }));
+    return compact_tiles(args_.state_in, where.slot).template load<kKeyTiles>();
   }
 
   // The plane has values along its rows.
