@@ -118,7 +118,7 @@ class CompactState {
     };
     const auto words = [&](int n) GDN_INLINE_LAMBDA { return load(base.at(n)); };
 
-    constexpr int kLines = lines_of(N);
+    constexpr int kLines = lines_of(N) + 1;  // a record is longer than its base
     const int turns = record_.is_int16() ? key_dim / 2 : key_dim;
     PrefetchCursor ahead = prefetcher_.cursor(Rows * N * key_dim, turns);
     if (record_.is_int16()) {
@@ -200,8 +200,7 @@ class CompactState {
         });
   }
 
-  // While a loop reads so many vectors of this base, it fetches as much of the next record. Bursts
-  // before the loop have taken care of the rest.
+  // While a loop reads so many vectors of this base, it fetches as much of the next record.
   static constexpr int lines_of(int vectors) {
     return (vectors * int{sizeof(Vec)} + kCacheLine - 1) / kCacheLine;
   }
