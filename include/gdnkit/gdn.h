@@ -356,7 +356,8 @@ GDN_API void gdn_limits_init(gdn_limits* limits, size_t size);
 
 /* Raises `limits` to cover `call`. It looks at shapes only, and leaves `threads` alone. It cannot
  * tell a verify that has no journal yet from a run, so set `drafts` for that. A max_seqlen of 0
- * covers everything, so start from 1 for the least workspace. */
+ * covers everything, so start from 1 for the least workspace. It sees a gdn_copy_states only in a
+ * call without q, v and last_accepted. */
 GDN_API gdn_status gdn_limits_cover(gdn_limits* limits, const gdn_call* call);
 
 /* Sizes that serve every call within `limits`. On a CPU the workspace ignores `tokens`. */

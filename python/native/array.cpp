@@ -199,11 +199,11 @@ void mark_written(nb::handle tensors) { call_python(loaded_torch()->increment_ve
 
 void refuse_type(std::string_view name, nb::handle value) {
   refuse(PyExc_TypeError, name,
-         nb::hasattr(value, "dtype")
-             ? "found dtype " + dtype_name(value) +
-                   ", expected float32, bfloat16 or float16, or for indices int32 or int64"
-             : std::string("found ") + nb::inst_name(value).c_str() +
-                   ", expected a NumPy array or a PyTorch tensor");
+         nb::hasattr(value, "dtype") ? "found dtype " + dtype_name(value) +
+                                           ", expected float32, bfloat16 or float16, or for "
+                                           "indices int32 or int64; only a compact pool is uint8"
+                                     : std::string("found ") + nb::inst_name(value).c_str() +
+                                           ", expected a NumPy array or a PyTorch tensor");
 }
 
 void refuse(PyObject* exception, std::string_view name, std::string_view what) {

@@ -38,10 +38,13 @@ bool map_compact_slots(const char* name, const gdn_view& view, const Options& op
                   ", expected [S, B] with a B that gdn_slot_size gives for this plan");
   }
   const int64_t pitch = view.shape[0] > 1 ? view.stride[0] : 0;
-  if (view.shape[0] > 0 && (view.stride[1] != 1 || pitch % kAlignment != 0 ||
-                            reinterpret_cast<uintptr_t>(view.data) % kAlignment != 0)) {
-    return refuse(name, ": found scattered or misaligned compact slots, expected each to be one ",
-                  "run of bytes that starts at a multiple of ", kAlignment);
+  if (view.shape[0] > 0 && (view.stride[1] != 1 || pitch % kAlignment != 0)) {
+    return refuse(name, ": found compact slots with strides [", view.stride[0], ", ",
+                  view.stride[1], "], expected [a multiple of ", kAlignment, ", 1]");
+  }
+  if (view.shape[0] > 0 && reinterpret_cast<uintptr_t>(view.data) % kAlignment != 0) {
+    return refuse(name, ": found misaligned compact slots, expected a multiple of ", kAlignment,
+                  " bytes");
   }
   if (view.shape[0] == 0) tensor.compact = {};  // a tensor without data is absent
   tensor.dtype = GDN_F32;

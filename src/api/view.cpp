@@ -16,6 +16,7 @@ bool check_dtype(const char* name, int32_t dtype, Elements elements) {
   constexpr const char* kNames[] = {"f32", "bf16", "f16", "i32", "i64", "bytes"};
   const bool numbers = elements != Elements::kIndices;
   const char* expected = numbers ? "f32, bf16 or f16" : "i32 or i64";
+  if (elements == Elements::kStates) expected = "f32, bf16 or f16, or the bytes of compact slots";
   if (dtype < GDN_F32 || dtype > GDN_BYTES) {
     return refuse(name, ": found dtype ", dtype, ", expected ", expected);
   }

@@ -20,11 +20,20 @@ namespace gdn {
 constexpr int kCountColumns = 4;
 
 constexpr float kFullScale = 32767;
-constexpr float kLeastScale = 0x1p-112F;  // kFullScale over it is finite
+constexpr float kLeastScale = 0x1p-110F;  // a unit of it is still a normal number
 // Turns an int16 in the high half of a word into a fraction of the scale.
 constexpr float kHighHalfUnit = 1 / (kFullScale * 0x1p16F);
 // Adding this rounds a number, and leaves it as an int16 in the low bits.
 constexpr float kInt16Rounder = 0x1.8p23F;
+
+// A column's scale, from the bits of its largest magnitude and the sum of those of all. It is up to
+// an eighth larger, by a hash of the column. On a grid that never moved, an element that changes by
+// less than half a unit between two rewrites would never change, and a repeated token would leave
+// the state 1% off. Infinity and NaN stay, and spoil the whole column.
+//
+// A macro, as it serves numbers and vectors of any instruction set alike.
+#define GDN_SCALE_BITS(largest, sum) \
+  ((largest) < 0x7f700000U ? (largest) + ((sum)*0x9e3779b1U >> 12) : (largest))
 
 class CompactHead {
  public:
@@ -77,11 +86,11 @@ class CompactHead {
   // From the record's start to the end of so many entries.
   [[nodiscard]] GDN_HOST_DEVICE int bytes(int entries) const { return 4 * log_word(entries); }
 
-  // Words of which one changes with the state, and which cost few cache lines.
+  // Words of which one changes with the state: counts, a scale, the base, and the latest u.
   static constexpr int kSamples = 4;
   [[nodiscard]] GDN_HOST_DEVICE uint32_t sample(int i, int column) const {
-    const int first_update = format_.deferred > 0 ? log_word(0) + keys_ : base_word();
-    const int row = i == 1 ? scales_word() : i == 2 ? base_word() : first_update;
+    if (i == 3 && logged() > 0) return *at<uint32_t>(log_word(logged() - 1) + keys_ + column);
+    const int row = i == 1 ? scales_word() : base_word();
     return *at<uint32_t>(i == 0 ? 0 : row + column);
   }
 

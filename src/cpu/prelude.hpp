@@ -23,7 +23,9 @@
 #include "cpu/prefetcher.hpp"
 
 #define GDN_PRAGMA(text) _Pragma(#text)
+#ifndef GDN_UNROLL  // builds that only test compile much sooner without
 #define GDN_UNROLL GDN_PRAGMA(GCC unroll 16)
+#endif
 #define GDN_INLINE [[gnu::always_inline]] inline
 #define GDN_INLINE_LAMBDA __attribute__((always_inline))
 

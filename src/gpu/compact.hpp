@@ -22,28 +22,37 @@ class ColumnScales {
     for (int n = 0; n < N; ++n) largest_[n] = same_bits<uint32_t>(+kLeastScale);
   }
 
-  // As integers, so that infinity and NaN win. Such a scale spoils its whole column.
+  // As integers, so that infinity and NaN win.
   GDN_DEVICE void cover(int n, float x) {
-    largest_[n] = greater(largest_[n], same_bits<uint32_t>(x) & 0x7fffffffU);
+    const uint32_t magnitude = same_bits<uint32_t>(x) & 0x7fffffffU;
+    largest_[n] = greater(largest_[n], magnitude);
+    sums_[n] += magnitude;
   }
 
   // With the lane that holds other keys of the same columns.
   GDN_DEVICE void merge(int lane_mask) {
-    const Words<N> others = shuffle_xor(largest_, lane_mask);
+    const Words<N> largest = shuffle_xor(largest_, lane_mask);
+    const Words<N> sums = shuffle_xor(sums_, lane_mask);
     GDN_UNROLL
-    for (int n = 0; n < N; ++n) largest_[n] = greater(largest_[n], others[n]);
+    for (int n = 0; n < N; ++n) {
+      largest_[n] = greater(largest_[n], largest[n]);
+      sums_[n] += sums[n];
+    }
   }
 
-  [[nodiscard]] GDN_DEVICE const Words<N>& bits() const { return largest_; }
+  [[nodiscard]] GDN_DEVICE float scale(int n) const {
+    return same_bits<float>(GDN_SCALE_BITS(largest_[n], sums_[n]));
+  }
 
   [[nodiscard]] GDN_DEVICE float to_units(int n) const {
-    return rough_reciprocal(same_bits<float>(largest_[n]) * kShrink) * (kFullScale * kShrink);
+    return rough_reciprocal(scale(n) * kShrink) * (kFullScale * kShrink);
   }
 
  private:
   static constexpr float kShrink = 0x1p-8F;  // keeps the largest scale's reciprocal normal
 
   Words<N> largest_;
+  Words<N> sums_ = {};
 };
 
 GDN_DEVICE uint32_t quantized_pair(float even_key, float odd_key, float to_units) {

@@ -1,6 +1,7 @@
 #include "reference/states.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -30,15 +31,18 @@ void load_compact(const Options& options, const CompactHead& record, double* sta
   }
 }
 
-// A column that is not finite gets such a scale, which spoils all of it.
 void quantize_column(const Options& options, const CompactHead& record, const double* state,
                      int column) {
   const auto element = [&](int key) { return state[key * options.value_dim + column]; };
-  float& scale = record.scales()[column] = kLeastScale;
+  float largest = kLeastScale;
+  uint32_t sum = 0;
   for (int i = 0; i < options.key_dim; ++i) {
     const auto magnitude = static_cast<float>(std::fabs(element(i)));
-    if (magnitude > scale || std::isnan(magnitude)) scale = magnitude;
+    if (magnitude > largest || std::isnan(magnitude)) largest = magnitude;
+    sum += std::bit_cast<uint32_t>(magnitude);
   }
+  const auto scale = std::bit_cast<float>(GDN_SCALE_BITS(std::bit_cast<uint32_t>(largest), sum));
+  record.scales()[column] = scale;
   for (int i = 0; std::isfinite(scale) && i < options.key_dim; i += 2) {
     const auto half = [&](int key) -> uint32_t {
       if (key == options.key_dim) return 0;

@@ -69,5 +69,30 @@ TEST(CompactSlots, ACopyWithoutListsTakesAllOfItsSource) {
       std::string(gdn_last_error()).starts_with("state_out: found 7 slots, expected at least 8"));
 }
 
+TEST(CompactSlots, ACopyMovesStatesWithinAPoolOrClearsThem) {
+  Rig rig = plain_rig();
+  rig.with_compact_pool(GDN_STORAGE_FLOAT32, 8).prepare();
+  ASSERT_EQ(rig.perform(gdn_run), GDN_OK);
+  const gdn_view pool = rig.call.state_in;
+  const auto copy = [&](const gdn_view& from, int64_t read, const gdn_view& to, int64_t write) {
+    rig.call = {};
+    rig.call.state_in = from;
+    rig.call.state_out = to;
+    rig.call.read_slots = rig.indices({read});
+    rig.call.write_slots = rig.indices({write});
+    EXPECT_EQ(rig.perform(gdn_copy_states), GDN_OK) << gdn_last_error();
+  };
+  const auto state = [&](int64_t slot) {
+    copy(pool, slot, rig.zeros({1, 4, 8, 6}), 0);
+    return floats_of(rig.call.state_out);
+  };
+  const Floats logged = state(0);
+  ASSERT_NE(logged, Floats(logged.size()));
+  copy(pool, 0, pool, 5);
+  EXPECT_EQ(state(5), logged);
+  copy({}, -1, pool, 0);
+  EXPECT_EQ(state(0), Floats(logged.size()));
+}
+
 }  // namespace
 }  // namespace api_test

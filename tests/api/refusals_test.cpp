@@ -63,11 +63,11 @@ TEST(Refusals, CompactSlots) {
         [](Rig& rig) { kSpoil(rig, [](gdn_view& view) { view.shape[1] -= 64; }); }},
        {"snapshots: found bytes of shape [7]",
         [](Rig& rig) { kSpoil(rig, [](gdn_view& view) { view.rank = 1; }); }},
-       {"snapshots: found scattered or misaligned compact slots",
+       {"snapshots: found compact slots with strides",
         [](Rig& rig) { kSpoil(rig, [](gdn_view& view) { view.stride[0] += 8; }); }},
-       {"snapshots: found scattered or misaligned compact slots",
+       {"snapshots: found compact slots with strides",
         [](Rig& rig) { kSpoil(rig, [](gdn_view& view) { view.stride[1] = 0; }); }},
-       {"snapshots: found scattered or misaligned compact slots",
+       {"snapshots: found misaligned compact slots",
         [](Rig& rig) { kSpoil(rig, [](gdn_view& view) { view.data = offset_by(view.data, 4); }); }},
        {"snapshots: found compact slots with precision=reproducible", [](Rig& rig) {
           rig.with_compact_pool(GDN_STORAGE_FLOAT32, 0);

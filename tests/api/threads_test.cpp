@@ -21,11 +21,12 @@ void on_threads(int count, Body body) {
 }
 
 // Sequences for both algorithms, on heads that are wide enough to be split.
-Rig busy_rig(const char* kernel, int threads) {
+Rig busy_rig(const char* kernel, int threads, bool compact = false) {
   Rig rig(2, 4, 16, 48);
   rig.config.kernel = kernel;
   rig.context.threads = threads;
   rig.with_sequences({40, 0, 1}).with_pool(6).with_snapshots({17, 40}).with_trees().with_layer(4);
+  if (compact) rig.with_compact_pool(GDN_STORAGE_INT16, 8);
   rig.prepare();
   return rig;
 }
@@ -52,9 +53,11 @@ gdn_status perform_share(const Rig& rig, Operation operation, int share) {
 
 void expect_same_as_one_thread(int threads, void (*perform)(Rig&, Operation)) {
   for (const char* kernel : cpu_kernel_names()) {
-    EXPECT_TRUE(memory_after_all(busy_rig(kernel, threads), perform) ==
-                memory_after_all(busy_rig(kernel, 1), perform_whole))
-        << kernel << " on " << threads << " threads";
+    for (const bool compact : {false, true}) {
+      EXPECT_TRUE(memory_after_all(busy_rig(kernel, threads, compact), perform) ==
+                  memory_after_all(busy_rig(kernel, 1, compact), perform_whole))
+          << kernel << " on " << threads << " threads, compact: " << compact;
+    }
   }
 }
 

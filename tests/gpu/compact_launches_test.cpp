@@ -5,7 +5,7 @@
 namespace tests {
 namespace {
 
-Placement as_a_server() {
+Placement pooled_and_bounded() {
   Placement placement = guarded(Strides::kDense);
   placement.pool = placement.shuffled_slots = placement.max_seqlen = true;
   return placement;
@@ -19,9 +19,9 @@ GPU_KERNEL_TEST(a_compact_pool_adds_no_launch_to_a_decode) {
     const Case c = generate(recipe);
     for (const char* shape : {"decode_values=16", "decode_values=64"}) {
       const Tuned tuned(shape);
-      check_compact(kernel, c, as_a_server(), {layer ? kFloat32 : kInt16, {}, {}}, 7);
+      check_compact(kernel, c, pooled_and_bounded(), {layer ? kFloat32 : kInt16, {}, {}}, 7);
     }
-    const CompactRunner call(kernel, c, as_a_server(), {kInt16, {}, {}},
+    const CompactRunner call(kernel, c, pooled_and_bounded(), {kInt16, {}, {}},
                              AgedSlots(c, kInt16, 8).words);
     const Runner& runner = call.runner();
     const int64_t count = runner.device().count_launches([&] { runner.launch(); });
@@ -45,9 +45,9 @@ GPU_KERNEL_TEST(a_chain_is_appended_across_passes) {
   Recipe recipe{.key_dim = 16, .value_dim = 128, .lengths = {7, 6}};
   recipe.options = {{"gated_norm", "true"}};
   const Case c = generate(recipe);
-  const Result at_once = check_compact(kernel, c, as_a_server(), {kInt16, {}, {}}, 2);
+  const Result at_once = check_compact(kernel, c, pooled_and_bounded(), {kInt16, {}, {}}, 2);
   const Tuned tuned(kSmallestPasses);
-  expect_same_bits(check_compact(kernel, c, as_a_server(), {kInt16, {}, {}}, 2).outputs,
+  expect_same_bits(check_compact(kernel, c, pooled_and_bounded(), {kInt16, {}, {}}, 2).outputs,
                    at_once.outputs);
 }
 

@@ -32,6 +32,7 @@ class CompactRunner {
                 CompactBuffers formats, const Tensor& incoming, int threads = 1);
 
   [[nodiscard]] const Runner& runner() const { return runner_; }
+  void replace_incoming(const Tensor& words) { in_->set_words(runner_.slots().read, words); }
   [[nodiscard]] Tensor final_words() const { return out_->words(runner_.slots().write); }
   // With plain states, as Runner::result.
   [[nodiscard]] Result result() const;

@@ -41,6 +41,14 @@ void multiply(Tensor& tensor, float factor, int64_t first = 0, int64_t step = 1)
   for (int64_t i = first; i < tensor.size(); i += step) tensor.set(i, tensor.at(i) * factor);
 }
 
+void expect_refused_commit(const Runner& runner, Where where = Where()) {
+  const auto commit = [&] {
+    runner.plan().commit(runner.call(), runner.context());
+    runner.finish();
+  };
+  expect_error(commit, "journal", where);
+}
+
 Placement in_place() {
   Placement placement = guarded(Strides::kDense);
   placement.pool = true;
@@ -127,12 +135,7 @@ KERNEL_TEST(a_commit_appends_while_the_log_has_room) {
       expect(was_rewritten(base_of(aged.words), base_of(call.final_words())) ==
                  (logged + accepted > 16),
              std::to_string(accepted) + " tokens after " + std::to_string(logged));
-      expect_error(
-          [&] {
-            runner.plan().commit(runner.call(), runner.context());
-            runner.finish();
-          },
-          "journal");
+      expect_refused_commit(runner);
     }
   }
 }
@@ -152,6 +155,38 @@ KERNEL_TEST(int16_does_not_drift_at_slow_decay_with_weak_writes) {
                  kInt16Bound, "o");
     expect_close(decoder.pool().read({0}), expected.at("final_state"), kInt16Bound, "the state");
   }
+}
+
+// Each step then changes most of the state by less than half a unit.
+KERNEL_TEST(int16_does_not_stall_on_a_repeated_token) {
+  const int64_t steps = kernel.scaled(3000, 400);
+  Case c = generate({.key_dim = 32, .value_dim = 16, .lengths = {steps}});
+  for (const char* input : {"k", "v"}) c.inputs[input] = c[input].rows(Indices(steps, 0));
+  multiply(c.inputs["initial_state"], 0.02F);
+  fill(c, "g", -1e-3F);
+  fill(c, "beta", 0.5F);
+  Decoder decoder(kernel, c, {GDN_STORAGE_INT16, 1});
+  decoder.decode(0, steps);
+  expect_close(decoder.pool().read({0}), reference(c).at("final_state"), kInt16Bound, "the state");
+}
+
+// The two slots differ in the latest entry of their logs alone.
+KERNEL_TEST(a_commit_notices_that_a_compact_slot_was_replaced) {
+  Recipe recipe = kernel.small_recipe({2});
+  recipe.last_accepted = {1};
+  const Case c = generate(recipe);
+  const auto after = [&](float factor) {
+    Case earlier = chain_of(c, 0, {0, 1});
+    multiply(earlier.inputs["v"], factor, c["v"].row_size());
+    Decoder decoder(kernel, earlier, kInt16);
+    decoder.decode(0, 2);
+    return decoder.pool().words({0});
+  };
+  CompactRunner call(kernel, c, in_place(), {kInt16, {}, {}}, after(1));
+  const Runner& runner = call.runner();
+  runner.plan().verify(runner.call(), runner.context());
+  call.replace_incoming(after(2));
+  expect_refused_commit(runner);
 }
 
 KERNEL_TEST(int16_holds_values_of_any_scale) {
@@ -267,7 +302,7 @@ KERNEL_TEST(no_access_leaves_a_slot_of_random_bytes) {
   for (int round = 0; round < kernel.scaled(24, 6); ++round) {
     Recipe recipe = kernel.small_recipe({random.pick({1, 1, 3, 14})});
     if (round % 3 == 0) recipe.key_dim = recipe.value_dim = 128;
-    recipe.value_heads = 1;
+    recipe.value_heads = round % 3 == 0 ? 1 : 2;
     recipe.per_channel_gate = random.one_in(2);
     if (random.one_in(2)) recipe.last_accepted = {recipe.lengths[0] - 1};
     if (random.one_in(3)) recipe.snapshot_at = {0};

@@ -106,7 +106,7 @@ class CompactTiles {
     for (int n = 0; n < kColumns; ++n) {
       const int column = origin_.row + n * kTile / 2;
       if (record_.is_int16()) {
-        *in_global_memory(record_.scales() + column) = same_bits<float>(scales_.bits()[n]);
+        *in_global_memory(record_.scales() + column) = scales_.scale(n);
       }
       if (column % kCountColumns == 0)
         *in_global_memory(record_.counts() + column / kCountColumns) = 0;

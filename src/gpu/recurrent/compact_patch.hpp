@@ -107,7 +107,9 @@ class CompactPatch {
       for (int step = 1; step < place_.lanes.count; step *= 2)
         found.merge(step * place_.lanes.stride);
       if (!has_columns()) return;
-      if (place_.key_lane == 0) store_global(scales(), found.bits());
+      if (place_.key_lane == 0) {
+        store(scales(), {found.scale(0), found.scale(1), found.scale(2), found.scale(3)});
+      }
       const Quad to_units = {found.to_units(0), found.to_units(1), found.to_units(2),
                              found.to_units(3)};
       for_each_word_row<2>([&](int row, float* words) {

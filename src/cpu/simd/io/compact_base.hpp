@@ -37,23 +37,26 @@ GDN_INLINE Vec high_halves(Vec words) {
 
 template <int N>
 [[gnu::noinline]] void quantize(Matrix from, int key_dim, const CompactHead& record, int column) {
-  // Compared as integers, so that infinity and NaN win. Such a scale spoils its whole column.
+  // Compared as integers, so that infinity and NaN win.
   Ints largest[2][N] = {};
+  Bits sums[N] = {};
   for (int k = 0; k < key_dim; k += 2) {
     GDN_UNROLL
     for (int i = 0; i < 2 * N; ++i) {
       const auto magnitude = Ints(load(from.row(k + i / N) + i % N * kLanes)) & 0x7fffffff;
       Ints& most = largest[i / N][i % N];
       most = magnitude > most ? magnitude : most;
+      sums[i % N] += Bits(magnitude);
     }
   }
   Vec to_units[N];
   GDN_UNROLL
   for (int n = 0; n < N; ++n) {
-    auto scale = Ints(splat(kLeastScale));
-    for (const auto& half : largest) scale = half[n] > scale ? half[n] : scale;
-    store(record.scales() + column + n * kLanes, Vec(scale));
-    to_units[n] = kFullScale / Vec(scale);
+    auto most = Ints(splat(kLeastScale));
+    for (const auto& half : largest) most = half[n] > most ? half[n] : most;
+    const auto scale = Vec(GDN_SCALE_BITS(Bits(most), sums[n]));
+    store(record.scales() + column + n * kLanes, scale);
+    to_units[n] = kFullScale / scale;
   }
 
   BaseRows words(record, column);

@@ -148,8 +148,9 @@ class CompactState {
   // Lines the u of the log and of the tile up, so that one loop takes them all.
   void prepare_expansion(int tokens) const {
     carry_keys(tokens);
+    // The rest of kHighHalfUnit goes with the scales, so that neither factor underflows early.
     if (record_.is_int16()) {
-      scale_row(buffers_.total_decay, buffers_.total_decay, kHighHalfUnit, tile_.key_dim);
+      scale_row(buffers_.total_decay, buffers_.total_decay, 0x1p-16F, tile_.key_dim);
     }
     for (int s = 0; s < logged_ + tokens; ++s) {
       copy_row(buffers_.updates[s], s < logged_ ? record_.update(s) : tile_.u[s - logged_],
@@ -177,7 +178,7 @@ class CompactState {
           if (int16) {
             GDN_UNROLL
             for (int n = 0; n < N; ++n) {
-              const Vec scale = load(scales + n * kLanes);
+              const Vec scale = load(scales + n * kLanes) * (1 / kFullScale);
               GDN_UNROLL
               for (int r = 0; r < Rows; r += 2) {
                 const Vec words = load(base.at(n, r / 2));
