@@ -33,7 +33,7 @@ GPU_KERNEL_TEST(segments_start_from_a_compact_slot) {
   if (kernel.name().ends_with("recurrent")) throw Declined("it splits no sequence");
   const Tuned tuned(kShortSegments);
   for (const bool per_channel_gate : {false, true}) {
-    Recipe recipe{.key_dim = 24, .value_dim = 20, .lengths = {70}};
+    Recipe recipe{.key_dim = 24, .value_dim = 20, .lengths = {130}};
     recipe.per_channel_gate = per_channel_gate;
     recipe.snapshot_at = {3, 40, 63};
     const CompactFormat format = per_channel_gate ? kInt16 : kFloat32;

@@ -159,13 +159,13 @@ KERNEL_TEST(int16_does_not_drift_at_slow_decay_with_weak_writes) {
 
 // Each step then changes most of the state by less than half a unit.
 KERNEL_TEST(int16_does_not_stall_on_a_repeated_token) {
-  const int64_t steps = kernel.scaled(3000, 400);
-  Case c = generate({.key_dim = 32, .value_dim = 16, .lengths = {steps}});
+  const int64_t steps = kernel.scaled(6000, 100);
+  Case c = generate({.key_dim = 64, .value_dim = 16, .lengths = {steps}});
   for (const char* input : {"k", "v"}) c.inputs[input] = c[input].rows(Indices(steps, 0));
   multiply(c.inputs["initial_state"], 0.02F);
   fill(c, "g", -1e-3F);
-  fill(c, "beta", 0.5F);
-  Decoder decoder(kernel, c, {GDN_STORAGE_INT16, 1});
+  fill(c, "beta", 0.005F);
+  Decoder decoder(kernel, c, {GDN_STORAGE_INT16, 4});
   decoder.decode(0, steps);
   expect_close(decoder.pool().read({0}), reference(c).at("final_state"), kInt16Bound, "the state");
 }
