@@ -42,11 +42,15 @@ test-python: build
 	scripts/install-python $(BUILD) --emulator
 	GDNKIT_COMMAND=$(BUILD)/bin/gdnkit .venv/bin/python -m pytest
 
-# ARGS="--quick" or ARGS="--filter REGEX" measures less, and leaves docs/ alone.
+# ARGS="--quick" or ARGS="--filter REGEX" measures less, and leaves docs/ alone. vLLM ships with
+# tcmalloc, so every peer gets it.
 bench:
 	scripts/install-python $(BUILD)
 	scripts/install-native-ggml $(BUILD)/native-ggml $(JOBS)
-	.venv/bin/python -m bench --ggml $(BUILD)/native-ggml/bin $(ARGS)
+	scripts/install-vllm-kernel $(BUILD)/vllm
+	@scripts/install-packages libtcmalloc-minimal4
+	LD_PRELOAD=libtcmalloc_minimal.so.4 .venv/bin/python -m bench \
+	  --ggml $(BUILD)/native-ggml/bin --vllm $(BUILD)/vllm $(ARGS)
 
 # It has a build directory of its own, because $(BUILD) is configured for another llama.cpp.
 configure-llama:

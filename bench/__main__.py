@@ -12,8 +12,8 @@ from tqdm import tqdm
 
 from bench import package, report
 from bench.cells import Cell, grid
-from bench.measure import Mismatch, measure
-from bench.peers import Peer, ggml, ort, pytorch
+from bench.measure import Mismatch, errors, measure
+from bench.peers import Peer, ggml, ort, pytorch, vllm
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -23,10 +23,11 @@ def parse_arguments() -> argparse.Namespace:
         "--filter",
         default="",
         metavar="REGEX",
-        help='only what it matches: cells such as "qwen3-next 1x512 hot threads=1", '
-        '"overhead" and "whole-model"',
+        help='only what it matches: cells such as "qwen3-next 1x512 hot threads=1" and '
+        '"qwen3-next bf16 1x1 cold threads=2", "overhead", "whole-model" and its part "logits"',
     )
     parser.add_argument("--ggml", type=Path, metavar="DIR", help="where libggml-cpu.so lies")
+    parser.add_argument("--vllm", type=Path, metavar="DIR", help=f"where {vllm.LIBRARY} lies")
     parser.add_argument(
         "--output", type=Path, metavar="DIR", help="default: docs for a full run, else build"
     )
@@ -37,7 +38,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--filter: {error}")
     args.cells = [cell for cell in grid(args.quick) if wanted(str(cell))]
     args.overhead, args.whole_model = wanted("overhead"), wanted("whole-model")
-    if not (args.cells or args.overhead or args.whole_model):
+    args.logits = args.whole_model or wanted("logits")
+    if not (args.cells or args.overhead or args.logits):
         parser.error(f"--filter: {args.filter!r} matches nothing")
     if args.ggml and not (args.ggml / "libggml-cpu.so").exists():
         parser.error(f"--ggml: found no libggml-cpu.so in {args.ggml}")
@@ -45,8 +47,14 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def find_peers(ggml_folder: Path | None) -> list[Peer]:
-    peers = [pytorch.gdnkit_peer("cpu"), ort.linear_attention_peer(), ort.gated_delta_net_peer()]
+def find_peers(ggml_folder: Path | None, vllm_folder: Path | None) -> list[Peer]:
+    peers = [pytorch.gdnkit_peer("cpu"), pytorch.gdnkit_fast_peer()]
+    if vllm_folder and (vllm_folder / vllm.LIBRARY).exists():
+        peers.append(vllm.vllm_peer(vllm_folder))
+    elif vllm_folder:
+        missing = vllm_folder / vllm.LIBRARY
+        print(f"going on without vLLM, which needs AVX512-BF16: no {missing}", file=sys.stderr)
+    peers += [ort.linear_attention_peer(), ort.gated_delta_net_peer()]
     if ggml_folder:
         peers.append(ggml.ggml_peer(ggml_folder))
     peers.append(pytorch.transformers_peer())
@@ -64,35 +72,44 @@ def measure_cells(cells: list[Cell], peers: list[Peer], rounds: int) -> report.T
     return timings
 
 
-def measure_model(quick: bool) -> str:
+def measure_errors(cells: list[Cell], peers: list[Peer]) -> str:
+    """Once for each type, at 2048 tokens: the reference kernel takes seconds."""
+    long = {cell.dtype: cell for cell in cells if cell.lengths == (2048,) and cell.device == "cpu"}
+    return report.error_table({cell: errors(cell, peers) for cell in long.values()}) if long else ""
+
+
+def measure_model(quick: bool, speed: bool) -> str:
     torch.set_num_threads(2)
     model, length, speeds = package.seeded_model(quick), 512, {}
-    for dtype in "float32", "bfloat16":
+    for dtype in ("float32", "bfloat16") if speed else ():
         print(f"whole model, {dtype}", file=sys.stderr)
         speeds[dtype] = package.whole_model(model.to(getattr(torch, dtype)), length, rounds=3)
     about = (
         f"{model.config.num_hidden_layers} layers shaped like those of Qwen3.5-0.8B, a vocabulary "
         f"of {model.config.vocab_size}, seeded weights, a prompt of {length} tokens, 2 threads."
     )
-    return report.model_table(about, speeds)
+    print("whole model, logits", file=sys.stderr)
+    logits = report.logits_table(about, package.logit_distances(model, length))
+    return report.model_table(about, speeds) + logits if speed else logits
 
 
 def main() -> None:
     args = parse_arguments()
     args.output.mkdir(parents=True, exist_ok=True)
     transformers.logging.set_verbosity_error()
-    peers = find_peers(args.ggml)
+    peers = find_peers(args.ggml, args.vllm)
     flags = ["--quick"] * args.quick + (["--filter", args.filter] if args.filter else [])
     text = report.introduction(peers, "make bench" + f' ARGS="{shlex.join(flags)}"' * bool(flags))
     try:
         timings = measure_cells(args.cells, peers, rounds=3 if args.quick else 7)
-        package_tables = report.overhead_table(package.call_overhead()) if args.overhead else ""
-        package_tables += measure_model(args.quick) if args.whole_model else ""
+        tables = measure_errors(args.cells, peers)
+        tables += report.overhead_table(package.call_overhead()) if args.overhead else ""
+        tables += measure_model(args.quick, args.whole_model) if args.logits else ""
     except Mismatch as error:
         sys.exit(f"bench: {error}")
     if report.plot(timings, args.output / "benchmarks.svg"):
         text += "\n![Time per token against the length of the call](benchmarks.svg)\n"
-    text += (report.peer_tables(timings) if timings else "") + package_tables
+    text += (report.peer_tables(timings) if timings else "") + tables
     (args.output / "benchmarks.md").write_text(text)
     print(text)
     print(f"written to {args.output / 'benchmarks.md'}", file=sys.stderr)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ class Cell(NamedTuple):
     cold: bool = False  # the states come from memory, not from the cache
     threads: int = 1
     device: str = "cpu"
+    dtype: torch.dtype = torch.float32  # of q, k, v, beta and o; g and the states are fp32
 
     @property
     def ragged(self) -> bool:
@@ -49,9 +50,14 @@ class Cell(NamedTuple):
     def token_heads(self) -> int:
         return sum(self.lengths) * self.model.value_heads
 
+    @property
+    def bf16_on_cpu(self) -> bool:
+        return self.device == "cpu" and self.dtype == torch.bfloat16
+
     def __str__(self) -> str:
+        name = self.model.name + " bf16" * self.bf16_on_cpu
         where = f"threads={self.threads}" if self.device == "cpu" else self.device
-        return f"{self.model.name} {self.batch} {'cold' if self.cold else 'hot'} {where}"
+        return f"{name} {self.batch} {'cold' if self.cold else 'hot'} {where}"
 
 
 def grid(quick: bool) -> list[Cell]:
@@ -60,17 +66,21 @@ def grid(quick: bool) -> list[Cell]:
     hot = [(n,) for n in one_sequence] + [(1,) * 4, (128,) * 8, tuple(range(1, 17)), mixed]
     cold = [(1,), (2,), (4,), (8,), (16,), (1,) * 8, (1,) * 64, (4,) * 64]
     others_hot, others_cold = [(1,), (4,), (16,), (512,)], [(1,), (1,) * 64]
+    bf16_hot, bf16_cold = [(1,), (16,), (128,), (512,), (2048,), mixed], [(1,), (1,) * 64]
     if quick:
         hot, cold = [(1,), (4,), (16,), (512,), (1, 20, 3)], [(1,)]
         others_hot, others_cold = [(16,)], []
+        bf16_hot, bf16_cold = [(512,), (1, 20, 3)], []
 
     cells = [Cell(DEFAULT_MODEL, lengths) for lengths in hot]
     cells += [Cell(DEFAULT_MODEL, lengths, cold=True) for lengths in cold]
     for model in OTHER_MODELS:
         cells += [Cell(model, lengths) for lengths in others_hot]
         cells += [Cell(model, lengths, cold=True) for lengths in others_cold]
-    on_cpu = [cell._replace(threads=threads) for threads in (1, 2) for cell in cells]
-    on_gpu = [cell._replace(device="cuda") for cell in cells if not cell.cold]
+    bf16 = [Cell(DEFAULT_MODEL, lengths, dtype=torch.bfloat16) for lengths in bf16_hot]
+    bf16 += [Cell(DEFAULT_MODEL, lengths, cold=True, dtype=torch.bfloat16) for lengths in bf16_cold]
+    on_cpu = [cell._replace(threads=n) for kind in (cells, bf16) for n in (1, 2) for cell in kind]
+    on_gpu = [cell._replace(device="cuda", dtype=torch.bfloat16) for cell in cells if not cell.cold]
     return on_cpu + on_gpu if torch.cuda.is_available() else on_cpu
 
 
@@ -101,10 +111,10 @@ class Work(NamedTuple):
         ragged = len(set(self.lengths)) > 1
         return torch.tensor(bounds, dtype=torch.int32, device=self.q.device) if ragged else None
 
-    def runs(self) -> Iterator["Work"]:
-        """The batch as runs of equal length, for peers that have no packed batches."""
+    def runs(self, kind: Callable[[int], object] | None = None) -> Iterator["Work"]:
+        """The batch as runs of equal length, or of lengths of one `kind`."""
         token = sequence = 0
-        for _, group in itertools.groupby(self.lengths):
+        for _, group in itertools.groupby(self.lengths, kind):
             lengths = tuple(group)
             q, k, v, g, beta = (x[token : token + sum(lengths)] for x in self.tokens)
             state = self.state[sequence : sequence + len(lengths)]
@@ -116,7 +126,6 @@ def make_work(cell: Cell) -> Work:
     torch.manual_seed(0)
     _, key_heads, heads, key_dim, value_dim, kda = cell.model
     tokens = sum(cell.lengths)
-    dtype = torch.float32 if cell.device == "cpu" else torch.bfloat16
     with torch.device(cell.device):
         q, k = torch.nn.functional.normalize(
             torch.rand(2, tokens, key_heads, key_dim) - 0.5, dim=-1
@@ -126,7 +135,7 @@ def make_work(cell: Cell) -> Work:
         beta = torch.rand(tokens, heads)
         state = torch.rand(len(cell.lengths), heads, key_dim, value_dim) - 0.5
     copies = math.ceil(4 * _last_level_cache() / state.nbytes) if cell.cold else 1
-    q, k, v, beta = (x.to(dtype) for x in (q, k, v, beta))
+    q, k, v, beta = (x.to(cell.dtype) for x in (q, k, v, beta))
     return Work(cell.model, cell.lengths, q, k, v, g, beta, state, copies)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bench.cells import Cell, make_work
-from bench.peers import Peer
+from bench.peers import Peer, pytorch
 
 _TURN_SECONDS = 0.015
 _LONG_SECONDS = 1.0  # a call that takes this long is timed once
@@ -21,11 +21,11 @@ class Mismatch(Exception):
 def measure(cell: Cell, peers: Sequence[Peer], rounds: int) -> dict[str, float]:
     """Seconds a call in each best turn. The first of `peers` is the one the others must equal."""
     work = make_work(cell)
-    tolerance = 1e-4 if cell.device == "cpu" else 2e-2
+    tolerance = 1e-4 if cell.dtype == torch.float32 else 2e-2
     expected: tuple[Tensor, ...] = ()
     calls, samples = {}, {}
     for peer in peers:
-        if peer.device != cell.device or not peer.supports(cell.model):
+        if not peer.takes(cell):
             continue
         job = peer.job(work, cell.threads)
         steps = itertools.cycle(job.steps)
@@ -33,7 +33,7 @@ def measure(cell: Cell, peers: Sequence[Peer], rounds: int) -> dict[str, float]:
         first = _turn(steps, 0, cell.device)
         expected = expected or tuple(x.float().clone() for x in job.results())
         for name, found, wanted in zip(("o", "state"), job.results(), expected, strict=True):
-            error = float(torch.dist(found.float(), wanted) / wanted.norm())
+            error = distance(found, wanted)
             if not error <= tolerance:
                 raise Mismatch(f"{cell}: {name} of {peer.name} is off by {error:.1e}")
         is_long = first > _LONG_SECONDS and cell.device == "cpu"  # a GPU's first call compiles
@@ -47,6 +47,25 @@ def measure(cell: Cell, peers: Sequence[Peer], rounds: int) -> dict[str, float]:
             _turn(steps, _TURN_SECONDS / 5, cell.device)  # wakes threads and warms caches
         samples[name].append(_turn(steps, _TURN_SECONDS, cell.device))
     return {name: min(times) for name, times in samples.items()}
+
+
+def errors(cell: Cell, peers: Sequence[Peer]) -> dict[str, list[float]]:
+    """The distances of each peer's o and states from those of the fp64 kernel."""
+    work = make_work(cell)
+    expected, found = pytorch.reference(work), {}
+    for peer in peers:
+        if peer.takes(cell):
+            job = peer.job(work, cell.threads)
+            job.steps[0]()
+            found[peer.name] = list(map(distance, job.results(), expected))
+    return found
+
+
+def distance(found: Tensor, wanted: Tensor) -> float:
+    """||found - wanted|| / ||wanted||."""
+    # By rows first: one fp32 sum of millions of squares loses digits.
+    error, size = (x.norm(dim=-1).double().norm() for x in (found.float() - wanted, wanted))
+    return float(error / size)
 
 
 def settle() -> None:

@@ -12,7 +12,9 @@ import torch
 import transformers
 
 import gdnkit
-from bench.measure import Mismatch
+from bench.measure import Mismatch, distance
+
+_PRECISE, _FAST = "with accelerate", "with accelerate, fast"
 
 
 def call_overhead() -> dict[str, list[float]]:
@@ -67,10 +69,7 @@ def whole_model(model: Any, length: int, rounds: int) -> dict[str, ModelSpeed]:
     """A prompt of `length` tokens and 8 single tokens after it, without and with `accelerate`."""
     tokens = torch.randint(model.config.vocab_size, (1, length + 8))
     pieces = tokens.split_with_sizes([length] + [1] * 8, dim=1)
-    variants: dict[str, Callable[[], Any]] = {
-        "transformers": contextlib.nullcontext,
-        "with accelerate": lambda: gdnkit.accelerate(model),
-    }
+    variants = _variants(model)
     samples: dict[str, list[list[float]]] = {name: [] for name in variants}
     for _ in range(rounds):
         logits = []
@@ -83,7 +82,7 @@ def whole_model(model: Any, length: int, rounds: int) -> dict[str, ModelSpeed]:
                     times.append(time.perf_counter() - start)
             logits.append(output.logits.float())
             samples[name].append(times)
-        error = float(torch.dist(*logits) / logits[0].norm())
+        error = max(distance(found, logits[0]) for found in logits[1:])
         if not error <= (1e-3 if model.dtype == torch.float32 else 0.1):
             raise Mismatch(f"the logits with accelerate are off by {error:.1e}")
     return {
@@ -93,3 +92,40 @@ def whole_model(model: Any, length: int, rounds: int) -> dict[str, ModelSpeed]:
         )
         for name, runs in samples.items()
     }
+
+
+def logit_distances(model: Any, length: int) -> dict[tuple[str, str], float]:
+    """Distances between logits at every fourth position, by (what, from what). Alters `model`."""
+    torch.manual_seed(0)
+    _lengthen_memory(model.float())
+    tokens = torch.randint(model.config.vocab_size, (1, length))
+
+    def logits(variant: Callable[[], Any]) -> Any:
+        with variant(), torch.inference_mode():
+            return model(tokens, logits_to_keep=torch.arange(3, length, 4)).logits.float()
+
+    model.bfloat16()
+    found = {name: logits(variant) for name, variant in _variants(model).items()}
+    model.float()  # the weights stay rounded, so only the arithmetic differs
+    exact = logits(contextlib.nullcontext)
+    distances = {(name, "transformers in fp32"): distance(x, exact) for name, x in found.items()}
+    return distances | {(_FAST, _PRECISE): distance(found[_FAST], found[_PRECISE])}
+
+
+def _variants(model: Any) -> dict[str, Callable[[], Any]]:
+    variants: dict[str, Callable[[], Any]] = {
+        "transformers": contextlib.nullcontext,
+        _PRECISE: lambda: gdnkit.accelerate(model),
+    }
+    if model.dtype == torch.bfloat16:
+        variants[_FAST] = lambda: gdnkit.accelerate(model, precision="fast")
+    return variants
+
+
+def _lengthen_memory(model: Any) -> None:
+    """Fresh layers forget within a token or two and add little, which would hide their errors."""
+    for name, parameter in model.named_parameters():
+        if name.endswith("A_log"):
+            torch.nn.init.uniform_(parameter, -6, -1)
+        elif name.endswith("conv1d.weight"):
+            torch.nn.init.normal_(parameter, 0, 0.5)

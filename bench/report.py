@@ -1,5 +1,6 @@
 """The Markdown tables and the plot."""
 
+import ctypes
 import platform
 import re
 import statistics
@@ -12,8 +13,10 @@ from matplotlib.figure import Figure
 from bench.cells import DEFAULT_MODEL, Cell
 from bench.package import ModelSpeed
 from bench.peers import Peer
+from bench.peers.pytorch import FAST, PRECISE
 
 Timings = dict[Cell, dict[str, float]]  # seconds a call, by peer
+Errors = dict[Cell, dict[str, list[float]]]  # of o and of the states, by peer
 
 
 def introduction(peers: Sequence[Peer], command: str) -> str:
@@ -21,8 +24,10 @@ def introduction(peers: Sequence[Peer], command: str) -> str:
     text = cpuinfo.read_text() if cpuinfo.exists() else ""
     found = re.search(r"cpu family\s*: (\d+)\s+model\s*: (\d+)\s+model name\s*: (.*)", text)
     cpu = f"{found[3]} (family {found[1]}, model {found[2]})" if found else platform.machine()
-    versions = ", ".join(dict.fromkeys(f"{peer.name} {peer.version}" for peer in peers))
-    return f"# Benchmarks\n\nWritten by `{command}` on {cpu}.\nVersions: {versions}.\n"
+    named = (f"{peer.name} {peer.version}" for peer in peers if peer.name != FAST)
+    versions = ", ".join(dict.fromkeys(named))
+    allocator = ", with tcmalloc" * hasattr(ctypes.CDLL(None), "tc_malloc")
+    return f"# Benchmarks\n\nWritten by `{command}` on {cpu}{allocator}.\nVersions: {versions}.\n"
 
 
 def peer_tables(timings: Timings) -> str:
@@ -31,10 +36,14 @@ def peer_tables(timings: Timings) -> str:
 
 Microseconds per token and value head; the lowest of each row is bold, and *lead* is the best
 peer's time over gdnkit's. Every implementation is called from Python on the same inputs (fp32 on
-the CPU, bf16 on a GPU) and leaves the new states where the old ones were. Results are checked
-equal, then the implementations take turns and the best turn counts; a call of over a second is
-timed once. A batch is sequences x tokens. Cold states rotate through four times the last-level
+the CPU unless marked, bf16 on a GPU) and leaves the new states where the old ones were. Results are
+checked equal, then the implementations take turns and the best turn counts; a call of over a second
+is timed once. A batch is sequences x tokens. Cold states rotate through four times the last-level
 cache. Peers without packed batches get one call for each length. ggml has no heads of 96 x 192.
+
+In the bf16 tables q, k, v, beta and o are bf16, g and the states are fp32, and *lead* is that of
+`precision="fast"`. vLLM takes only bf16; as in its own layer, single tokens go to its recurrent
+kernel and longer sequences to its chunked one.
 
 A peer is faster in {sum(lead(times) < 1 for times in timings.values())} of {len(timings)} cells.
 """
@@ -46,7 +55,22 @@ A peer is faster in {sum(lead(times) < 1 for times in timings.values())} of {len
 
 
 def lead(times: dict[str, float]) -> float:
-    return min(seconds for name, seconds in times.items() if name != "gdnkit") / times["gdnkit"]
+    best_peer = min(seconds for name, seconds in times.items() if name not in (PRECISE, FAST))
+    return best_peer / times[FAST if FAST in times else PRECISE]
+
+
+def error_table(errors: Errors) -> str:
+    rows = (
+        [cell.model.name, cell.batch, "bf16" if cell.bf16_on_cpu else "fp32", name]
+        + [f"{error:.1e}" for error in pair]
+        for cell, peers in errors.items()
+        for name, pair in peers.items()
+    )
+    return (
+        "\n## Errors\n\n"
+        "`||x - ref|| / ||ref||`, where `ref` comes from gdnkit's fp64 `reference` kernel on the\n"
+        "same inputs. Rounding o to bf16 alone gives 1.7e-03.\n\n"
+    ) + _table(["model", "batch", "type", "code", "o", "state"], rows)
 
 
 def overhead_table(overhead: dict[str, list[float]]) -> str:
@@ -70,12 +94,23 @@ def model_table(about: str, speeds: dict[str, dict[str, ModelSpeed]]) -> str:
     return f"\n## A whole model\n\n{about}\n\n" + _table(header, rows)
 
 
+def logits_table(about: str, distances: dict[tuple[str, str], float]) -> str:
+    rows = ([*names, f"{distance:.2e}"] for names, distance in distances.items())
+    return (
+        f"\n## A bf16 model's logits\n\n{about}\n\n"
+        "Relative distances over every fourth position. The fp32 model has the same weights,\n"
+        "rounded to bf16. The gates are seeded so that states last for up to hundreds of tokens,\n"
+        "and the convolutions so that these layers matter.\n\n"
+    ) + _table(["code, in bf16", "distance from", "distance"], rows)
+
+
 def plot(timings: Timings, path: Path) -> bool:
     """Draws time against length for one hot sequence of the default model, if that was measured."""
     panels = _groups(
         cell
         for cell in timings
-        if cell.model == DEFAULT_MODEL and len(cell.lengths) == 1 and not cell.cold
+        if cell.model == DEFAULT_MODEL and len(cell.lengths) == 1
+        if not cell.cold and not cell.bf16_on_cpu
     )
     if not panels:
         return False
@@ -84,7 +119,7 @@ def plot(timings: Timings, path: Path) -> bool:
     for axes, (title, cells) in zip(row, panels.items(), strict=True):
         for name in timings[cells[0]]:
             times = [timings[cell][name] / cell.token_heads * 1e6 for cell in cells]
-            width = 2.5 if name == "gdnkit" else 1.2
+            width = 2.5 if name == PRECISE else 1.2
             axes.loglog([cell.lengths[0] for cell in cells], times, ".-", label=name, lw=width)
         axes.set(title=title, xlabel="tokens in the call")
         axes.grid(alpha=0.3)
@@ -102,7 +137,8 @@ def _groups(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
     groups: dict[str, list[Cell]] = {}
     for cell in cells:
         threads = "1 thread" if cell.threads == 1 else f"{cell.threads} threads"
-        groups.setdefault(threads if cell.device == "cpu" else "GPU", []).append(cell)
+        title = threads + ", bf16" * cell.bf16_on_cpu
+        groups.setdefault(title if cell.device == "cpu" else "GPU", []).append(cell)
     return groups
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from bench.cells import Model, Work
+from bench.cells import Cell, Model, Work
 
 
 class Job(NamedTuple):
@@ -23,18 +23,26 @@ class Peer(NamedTuple):
     packs: bool = True  # takes sequences of different lengths in one call
     supports: Callable[[Model], bool] = lambda model: True
     device: str = "cpu"
+    dtypes: tuple[torch.dtype, ...] = (torch.float32,)
+
+    def takes(self, cell: Cell) -> bool:
+        return (
+            self.device == cell.device and cell.dtype in self.dtypes and self.supports(cell.model)
+        )
 
     def job(self, work: Work, threads: int) -> Job:
         runs = [work] if self.packs else list(work.runs())
-        jobs = [self.prepare(run, threads) for run in runs]
-        return jobs[0] if len(jobs) == 1 else _one_after_another(jobs)
+        return one_after_another([self.prepare(run, threads) for run in runs])
 
 
 def copies_of(state: Tensor, count: int) -> tuple[Tensor, ...]:
     return state.repeat(count, 1, 1, 1).contiguous().chunk(count)
 
 
-def _one_after_another(jobs: list[Job]) -> Job:
+def one_after_another(jobs: list[Job]) -> Job:
+    if len(jobs) == 1:
+        return jobs[0]
+
     def step(copy: int) -> Callable[[], object]:
         return lambda: [job.steps[copy]() for job in jobs]
 

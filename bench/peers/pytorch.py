@@ -20,9 +20,25 @@ from bench.peers import Job, Peer, copies_of
 # By (per-channel gate, one token a sequence).
 Functions = dict[tuple[bool, bool], Callable[..., Any]]
 
+PRECISE, FAST = "gdnkit", "gdnkit fast"
+_BF16, _BOTH = (torch.bfloat16,), (torch.float32, torch.bfloat16)
+
 
 def gdnkit_peer(device: str) -> Peer:
-    return Peer("gdnkit", gdnkit.__version__, _prepare_plan, device=device)
+    return Peer(PRECISE, gdnkit.__version__, _prepare_plan, device=device, dtypes=_BOTH)
+
+
+def gdnkit_fast_peer() -> Peer:
+    prepare = functools.partial(_prepare_plan, precision="fast")
+    return Peer(FAST, gdnkit.__version__, prepare, dtypes=_BF16)
+
+
+def reference(work: Work) -> tuple[Tensor, Tensor]:
+    """o and the states from gdnkit's fp64 kernel, rounded no further than to fp32."""
+    q, k, v, g, beta = (x.float() for x in work.tokens)
+    job = _prepare_plan(work._replace(q=q, k=k, v=v, g=g, beta=beta), 0, kernel="reference")
+    job.steps[0]()
+    return job.results()
 
 
 def transformers_peer() -> Peer:
@@ -34,7 +50,7 @@ def transformers_peer() -> Peer:
     }
     functions = {key: inspect.unwrap(function) for key, function in decorated.items()}
     prepare = functools.partial(_prepare_functions, functions)
-    return Peer("transformers", transformers.__version__, prepare, packs=False)
+    return Peer("transformers", transformers.__version__, prepare, packs=False, dtypes=_BOTH)
 
 
 def fla_peer() -> Peer:
@@ -49,10 +65,10 @@ def fla_peer() -> Peer:
         (True, True): kda.fused_recurrent_kda,
     }
     prepare = functools.partial(_prepare_functions, functions)
-    return Peer("flash-linear-attention", fla.__version__, prepare, device="cuda")
+    return Peer("flash-linear-attention", fla.__version__, prepare, device="cuda", dtypes=_BF16)
 
 
-def _prepare_plan(work: Work, threads: int) -> Job:
+def _prepare_plan(work: Work, threads: int, **options: Any) -> Job:
     model, cu_seqlens = work.model, work.cu_seqlens()
     plan = gdnkit.Plan(
         key_heads=model.key_heads,
@@ -61,6 +77,7 @@ def _prepare_plan(work: Work, threads: int) -> Job:
         value_dim=model.value_dim,
         per_channel_gate=model.kda,
         device=str(work.q.device),
+        **options,
     )
     tokens = work.batched() if cu_seqlens is None else work.tokens
     o, states = torch.zeros_like(tokens[2]), copies_of(work.state, work.copies)

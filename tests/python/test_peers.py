@@ -2,16 +2,17 @@
 
 import sys
 import timeit
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import gdnkit
 from bench import __main__ as command
-from bench import cells, package
+from bench import cells, package, report
 from bench.cells import Cell, Model, make_work
-from bench.measure import Mismatch, measure
-from bench.peers import ort, pytorch
+from bench.measure import Mismatch, errors, measure
+from bench.peers import ort, pytorch, vllm
 from models import seeded_model
 from oracle import CPU_KERNELS, assert_close
 
@@ -57,5 +58,59 @@ def test_the_benchmark_writes_its_tables_and_plot(tmp_path, monkeypatch):
     command.main()
     text = (tmp_path / "benchmarks.md").read_text()
     assert text.count("| qwen3-next |") == 3 and "| 1x1 | cold |" in text
-    assert "Plan.run" in text and text.count("| with accelerate |") == 2
+    assert "Plan.run" in text and "| float32 | with accelerate |" in text
+    assert "| bfloat16 | with accelerate, fast |" in text and "logits" in text
     assert "ORT LinearAttention" in (tmp_path / "benchmarks.svg").read_text()
+
+
+def stand_in_for_vllm(calls):
+    """gdnkit behind the arguments of vLLM's two kernels, which take a minute to build."""
+
+    def run(name, q, k, v, g, beta, state, bounds):
+        calls.append((name, bounds.tolist()))
+        o, final = gdnkit.chunk_gated_delta_rule(
+            q, k, v, g, beta, initial_state=state, cu_seqlens=bounds, output_final_state=True
+        )
+        state.copy_(final)
+        return o
+
+    def prefill(q, k, v, g, beta, state, output_final_state, bounds, *options):
+        return run("prefill", q, k, v, g, beta, state, bounds), state
+
+    def decode(a_log, dt_bias, q, k, v, a, b, state, slots, bounds, *options):
+        g = -a_log.exp() * torch.nn.functional.softplus(a.float() + dt_bias)
+        return run("decode", q, k, v, g[None], b.sigmoid()[None], state, bounds)
+
+    return vllm.peer_of(SimpleNamespace(prefill=prefill, decode=decode, version=lambda: "0"))
+
+
+def test_a_bf16_cell_takes_the_peers_that_have_bf16():
+    calls = []
+    peers = [*command.find_peers(None, None), stand_in_for_vllm(calls)]
+    cell = Cell(Model("small", 1, 2, 64, 64), (9, 5, 1, 1), dtype=torch.bfloat16)
+    cell = cell._replace(threads=torch.get_num_threads())
+    names = ["gdnkit", "gdnkit fast", "transformers", "vLLM"]
+    assert list(measure(cell, peers, rounds=1)) == names
+    assert calls[:2] == [("prefill", [0, 9, 14]), ("decode", [0, 1, 2])]
+    found = errors(cell, peers)
+    assert list(found) == names and all(1e-3 < o < 2e-2 for o, _ in found.values())
+    assert 0 < found["gdnkit"][1] < 1e-5
+    assert not peers[-1].takes(cell._replace(model=cell.model._replace(kda=True)))
+    assert not peers[-1].takes(cell._replace(dtype=torch.float32))
+
+
+def test_the_lead_is_that_of_fast_over_other_projects():
+    assert report.lead({"gdnkit": 2, "gdnkit fast": 1, "vLLM": 3, "transformers": 9}) == 3
+    assert report.lead({"gdnkit": 2, "ggml": 3}) == 1.5
+
+
+def test_logits_are_measured_alone_and_without_vllm(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
+    monkeypatch.setattr(package, "seeded_model", lambda quick: seeded_model("qwen3_5"))
+    folders = ["--vllm", str(tmp_path), "--output", str(tmp_path)]
+    monkeypatch.setattr(sys, "argv", ["", "--filter", "logits", *folders])
+    command.main()
+    text, progress = capsys.readouterr()
+    assert progress.count("without vLLM") == 1 and "tokens/s" not in text
+    assert text.count("| transformers in fp32 |") == 3
+    assert "| with accelerate, fast | with accelerate |" in text
