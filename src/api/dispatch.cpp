@@ -15,16 +15,27 @@ class Contest {
     const Kernel* forced = request_.forced;
     if (forced != nullptr && admits(*forced)) return {forced, lengths_, request_.forced_by};
     for (const Kernel& kernel : kernels) {
-      const Backend& backend = *kernel.backend;
-      const bool runs = forced != nullptr ? &backend == forced->backend
-                                          : backend.device == request_.device &&
-                                                backend.why_unavailable() == nullptr;
-      if (runs && admits(kernel)) return {&kernel, lengths_, reason_for(kernel)};
+      if (competes(kernel) && admits(kernel)) return {&kernel, lengths_, reason_for(kernel)};
     }
     return {};
   }
 
  private:
+  bool competes(const Kernel& kernel) {
+    const Backend& backend = *kernel.backend;
+    if (const Kernel* forced = request_.forced) {
+      return &backend == forced->backend || &backend == forced->backend->base;
+    }
+    if (backend.device != request_.device) return false;
+    if (backend.base == nullptr) return backend.why_unavailable() == nullptr;
+    // An extension's absence is worth telling. Asking for one can change the process, as with AMX,
+    // so only a plan that could use it does.
+    const char* why = why_unsupported(kernel, request_.options);
+    if (why == nullptr) why = backend.why_unavailable();
+    if (why == nullptr && backend.why_slow != nullptr) why = backend.why_slow();
+    return why == nullptr || pass_over(why);
+  }
+
   bool admits(const Kernel& kernel) {
     if (const char* why = why_unsupported(kernel, request_.options)) return pass_over(why);
     if (!operation_.is_in(kernel.operations)) {

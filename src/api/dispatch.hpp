@@ -15,7 +15,8 @@ struct Choice {
 struct Request {
   const Options& options;
   gdn_device device;
-  // It comes first at every length. What it cannot serve goes to the others of its backend.
+  // It comes first at every length. What it cannot serve goes to the others of its backend, or
+  // of the one that it extends.
   const Kernel* forced = nullptr;
   const char* forced_by = "";
   GpuTuning tuning = {};

@@ -35,7 +35,7 @@ gdn_status check_device(gdn_device device) {
   const char* why = device == GDN_DEVICE_EMULATOR ? "this library does not hold the emulator"
                                                   : "this build has no kernels for it";
   for (const Kernel& kernel : all_kernels()) {
-    if (kernel.backend->device != device) continue;
+    if (kernel.backend->device != device || kernel.backend->base != nullptr) continue;
     why = kernel.backend->why_unavailable();
     if (why == nullptr) return GDN_OK;
   }

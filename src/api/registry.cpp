@@ -14,6 +14,9 @@ using KernelList = std::span<const Kernel> (*)();
 constexpr KernelList kLists[] = {
     cpu_kernels,  //
     reference_kernels,
+#ifdef GDN_WITH_CPU_MODELS
+    cpu_model_kernels,
+#endif
 #ifdef GDN_WITH_CUDA
     cuda_kernels,
 #endif

@@ -51,6 +51,10 @@ struct Backend {
   size_t (*launch_bytes)(const Options&, const GpuTuning&, Lengths chunked,
                          const gdn_limits&) = nullptr;
   const char* (*launch)(const Problem&, Lengths chunked, const Launch&) = nullptr;
+  // For an extension such as a matrix unit: the backend that serves what its own kernels do not.
+  const Backend* base = nullptr;
+  // Null, or why on this machine it is taken only by name.
+  const char* (*why_slow)() = nullptr;
 };
 
 // A CPU's kernels run one after the other, each on the sequences of its own lengths.
@@ -75,6 +79,7 @@ struct Kernel {
 // Each directory of kernels lists its own, best first, and the registry joins the lists.
 std::span<const Kernel> cpu_kernels();
 std::span<const Kernel> reference_kernels();
+std::span<const Kernel> cpu_model_kernels();
 std::span<const Kernel> cuda_kernels();
 std::span<const Kernel> hip_kernels();
 std::span<const Kernel> emulator_kernels();

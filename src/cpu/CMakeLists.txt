@@ -1,5 +1,11 @@
 set(isa_sources isa/avx2.cpp isa/avx512.cpp isa/neon.cpp isa/portable.cpp)
-target_sources(gdnkit_objects PRIVATE kernels.cpp partition.cpp ${isa_sources})
+target_sources(gdnkit_objects PRIVATE features.cpp kernels.cpp partition.cpp ${isa_sources}
+  matrix/amx.cpp matrix/avx512_bf16.cpp matrix/neon_bf16.cpp)
+
+if(TARGET gdnkit_with_emulator)
+  target_sources(gdnkit_with_emulator PRIVATE matrix/amx_model.cpp)
+  target_compile_definitions(gdnkit_with_emulator PRIVATE GDN_WITH_CPU_MODELS)
+endif()
 
 # The loops are vectorised by hand. What the compiler adds is wide copies of structs that were just
 # written in narrow pieces, which stall.
@@ -8,8 +14,9 @@ set_property(SOURCE ${isa_sources} TARGET_DIRECTORY gdnkit_objects APPEND PROPER
 
 option(GDNKIT_SIMDE "Run the AVX-512 kernels through SIMDe, to test them on an AVX2 machine" OFF)
 if(GDNKIT_SIMDE)
-  set_property(SOURCE kernels.cpp isa/avx512.cpp TARGET_DIRECTORY gdnkit_objects APPEND PROPERTY
+  set(emulated isa/avx512.cpp matrix/avx512_bf16.cpp)
+  set_property(SOURCE features.cpp ${emulated} TARGET_DIRECTORY gdnkit_objects APPEND PROPERTY
     COMPILE_DEFINITIONS GDNKIT_SIMDE)
-  set_property(SOURCE isa/avx512.cpp TARGET_DIRECTORY gdnkit_objects APPEND PROPERTY
+  set_property(SOURCE ${emulated} TARGET_DIRECTORY gdnkit_objects APPEND PROPERTY
     COMPILE_OPTIONS -mavx2 -mfma -mf16c -Wno-psabi)
 endif()

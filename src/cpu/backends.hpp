@@ -2,10 +2,22 @@
 #pragma once
 
 #include "core/kernel.hpp"
+#include "cpu/matrix/unit.hpp"
+
+namespace gdn::cpu {
+
+// One copy of the `fast` algorithm serves all the matrix units of an architecture.
+struct MatrixCode {
+  size_t (*scratch_bytes)(const Options&, bool drafts);
+  void (*run_share)(const MatrixUnit*, const Problem&, Lengths, const Share&);
+};
+
+}  // namespace gdn::cpu
 
 #define GDN_DECLARE_ISA(isa)                 \
   namespace gdn::cpu::isa {                  \
   extern const CpuCode kChunked, kRecurrent; \
+  extern const MatrixCode kMatrix;           \
   }
 
 GDN_DECLARE_ISA(avx512)

@@ -1,11 +1,13 @@
 // The CPU's entries in the kernel registry.
-#include "cpu/backends.hpp"
-
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
+#include "cpu/features.hpp"
+#include "cpu/registration.hpp"
 
 namespace gdn::cpu {
+
+#if defined(__x86_64__)
+const Backend kAvx512 = {GDN_DEVICE_CPU, why_no_avx512};
+#endif
+
 namespace {
 
 const char* always_available() { return nullptr; }
@@ -33,45 +35,30 @@ constexpr Kernel recurrent(const char* name, const Backend& backend, const CpuCo
 }
 
 #if defined(__x86_64__)
-// Asked once, since a hypervisor traps the instruction.
-bool has_f16c() {
-  static const bool has = [] {
-    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-    return __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  }();
-  return has;
-}
-
-const char* why_no_avx2() {
-  __builtin_cpu_init();
-  const bool has = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && has_f16c();
-  return has ? nullptr : "this CPU lacks AVX2, FMA or F16C";
-}
-
-const char* why_no_avx512() {
-#if defined(GDNKIT_SIMDE)
-  return why_no_avx2();
-#else
-  const bool has = why_no_avx2() == nullptr && __builtin_cpu_supports("avx512f") &&
-                   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  return has ? nullptr : "this CPU lacks AVX-512 F, DQ or VL";
-#endif
-}
-
-constexpr Backend kAvx512 = {GDN_DEVICE_CPU, why_no_avx512};
+constexpr Backend kAmxTiles = {
+    .device = GDN_DEVICE_CPU, .why_unavailable = why_no_amx, .base = &kAvx512};
+constexpr Backend kAvx512Pairs = {.device = GDN_DEVICE_CPU,
+                                  .why_unavailable = why_no_avx512_bf16,
+                                  .base = &kAvx512,
+                                  .why_slow = why_avx512_bf16_is_slow};
 constexpr Backend kAvx2 = {GDN_DEVICE_CPU, why_no_avx2};
 #elif defined(__aarch64__)
 constexpr Backend kNeon = {GDN_DEVICE_CPU, always_available};
+constexpr Backend kNeonBlocks = {
+    .device = GDN_DEVICE_CPU, .why_unavailable = why_no_neon_bf16, .base = &kNeon};
 #endif
 constexpr Backend kPortable = {GDN_DEVICE_CPU, always_available};
 
 constexpr Kernel kKernels[] = {
 #if defined(__x86_64__)
+    on_matrix_unit("amx-chunked", kAmxTiles, kOnUnit<avx512::kMatrix, kAmx>),
+    on_matrix_unit("avx512-bf16-chunked", kAvx512Pairs, kOnUnit<avx512::kMatrix, kAvx512Bf16>),
     chunked("avx512-chunked", kAvx512, avx512::kChunked),
     recurrent("avx512-recurrent", kAvx512, avx512::kRecurrent),
     chunked("avx2-chunked", kAvx2, avx2::kChunked),
     recurrent("avx2-recurrent", kAvx2, avx2::kRecurrent),
 #elif defined(__aarch64__)
+    on_matrix_unit("neon-bf16-chunked", kNeonBlocks, kOnUnit<neon::kMatrix, kNeonBf16>),
     chunked("neon-chunked", kNeon, neon::kChunked),
     recurrent("neon-recurrent", kNeon, neon::kRecurrent),
 #endif

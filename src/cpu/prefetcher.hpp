@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "core/tensor.hpp"
 
 namespace gdn::cpu {
@@ -37,15 +39,18 @@ struct PrefetchCursor {
 // so the inner loops report their progress and lines are requested in proportion to it.
 class Prefetcher {
  public:
-  void clear() { size_ = current_ = lines_ = state_bytes_ = 0; }
+  void clear() { size_ = current_ = lines_ = credit_ = state_bytes_ = 0; }
 
   // Rows beyond the capacity are dropped, which costs only time.
   void add_rows(const std::byte* first_row, int64_t row_bytes, int64_t rows, int64_t pitch) {
-    if (size_ == kCapacity || rows <= 0) return;
     const auto address = reinterpret_cast<uintptr_t>(first_row);
     const int64_t lines = (address % kCacheLine + row_bytes + kCacheLine - 1) / kCacheLine;
-    regions_[size_++] = {address, static_cast<uintptr_t>(pitch), rows, lines};
-    lines_ += rows * lines;
+    const int64_t together = rows > kMostRows ? kRowsOfLongTile : rows;
+    for (int64_t first = 0; first < rows && size_ < kCapacity; first += together) {
+      const int64_t count = std::min(together, rows - first);
+      regions_[size_++] = {address + first * pitch, static_cast<uintptr_t>(pitch), count, lines};
+      lines_ += count * lines;
+    }
   }
 
   // One long stretch, which is most of the traffic of a short sequence.
@@ -70,6 +75,9 @@ class Prefetcher {
     state_bytes_ -= kBytes;
   }
 
+  // For the phases that only compute, and leave the caches' buffers free.
+  [[gnu::always_inline]] void trickle(int lines) { fetch_rows(int64_t{lines} << kFractionBits); }
+
   // Spreads what is left over this much work, in the unit that `advance` and `cursor` count in.
   void pace(int64_t work) {
     const double per_unit =
@@ -80,7 +88,7 @@ class Prefetcher {
   }
 
   [[gnu::always_inline]] void advance(int64_t work) {
-    advance_rows(work);
+    fetch_rows(work * line_rate_);
     if (state_bytes_ == 0) return;
     const uintptr_t first = state_;
     const int64_t bytes = take_state(work);
@@ -89,14 +97,17 @@ class Prefetcher {
 
   // As `advance`, for a loop so close to the memory's limit that even short bursts cost it a tenth.
   [[gnu::always_inline]] PrefetchCursor cursor(int64_t work, int turns) {
-    advance_rows(work);
+    fetch_rows(work * line_rate_);
     if (state_bytes_ == 0) return {reinterpret_cast<uintptr_t>(this), 0};
     const uintptr_t first = state_;
     return {first, static_cast<uintptr_t>(static_cast<int>(take_state(work)) / turns)};
   }
 
  private:
-  static constexpr int kCapacity = 24;
+  static constexpr int kCapacity = 80;
+  // A tile longer than kMostRows is fetched a few rows at a time. All at once they would take every
+  // buffer that ordinary loads need.
+  static constexpr int kMostRows = 12, kRowsOfLongTile = 4;
 
   static constexpr int kFractionBits = 24;
 
@@ -116,12 +127,13 @@ class Prefetcher {
   // A line from every row of a region at once: the rows lie in different pages, and a prefetch
   // holds up the instructions behind it until its page is found, so those searches had better
   // overlap.
-  [[gnu::always_inline]] void advance_rows(int64_t work) {
-    credit_ += work * line_rate_;
+  [[gnu::always_inline]] void fetch_rows(int64_t credit) {
+    credit_ += credit;
     while (credit_ > 0 && current_ < size_) {
       Region& region = regions_[current_];
       for (int64_t row = 0; row < region.rows; ++row) prefetch(region.line + row * region.pitch);
       credit_ -= region.rows << kFractionBits;
+      lines_ -= region.rows;
       region.line += kCacheLine;
       if (--region.lines_per_row == 0) ++current_;
     }

@@ -2,7 +2,8 @@ add_library(api_rig STATIC rig.cpp)
 target_include_directories(api_rig PUBLIC .)
 target_link_libraries(api_rig PUBLIC gdnkit)
 
-add_executable(api_tests compact_test.cpp plans_test.cpp reference_test.cpp refusals_test.cpp views_test.cpp)
+add_executable(api_tests
+  amx_test.cpp compact_test.cpp plans_test.cpp reference_test.cpp refusals_test.cpp views_test.cpp)
 target_link_libraries(api_tests PRIVATE api_rig GTest::gtest_main)
 add_test(NAME api COMMAND api_tests)
 

@@ -44,7 +44,7 @@ bool runs_without_allocating(const char* kernel, int threads, bool compact) {
   const int before_the_rig = allocations;
   Rig rig = full_rig();
   if (compact) rig.with_compact_pool(GDN_STORAGE_INT16, 2);
-  rig.config.kernel = kernel;
+  force(rig.config, kernel);
   rig.context.threads = threads;
   rig.prepare();
   bool fine = allocations > before_the_rig;                       // the counter works

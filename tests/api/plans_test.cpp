@@ -99,8 +99,8 @@ TEST(Config, PlansRefuseBadFieldsByName) {
 TEST(Kernels, EachCanBeForcedOrSaysWhyNot) {
   for (const gdnkit::KernelInfo& kernel : gdnkit::kernels()) {
     gdnkit::Config config = small_config();
-    config.kernel = kernel.name;
     config.device = kernel.device;
+    force(config, kernel.name);
     if (kernel.available == 0) {
       EXPECT_EQ(create(config), GDN_UNAVAILABLE);
       EXPECT_TRUE(kernel.reason[0] != '\0' && error_has(kernel.reason)) << kernel.name;

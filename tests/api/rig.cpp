@@ -183,6 +183,13 @@ Floats floats_of(const gdn_view& view) {
   return {first, first + count_of(view.shape, view.rank)};
 }
 
+void force(gdnkit::Config& config, const char* kernel) {
+  config.kernel = kernel;
+  gdn_plan* plan = nullptr;
+  if (gdn_plan_create(&config, &plan) == GDN_UNSUPPORTED) config.precision = GDN_PRECISION_FAST;
+  gdn_plan_destroy(plan);
+}
+
 std::vector<const char*> cpu_kernel_names() {
   std::vector<const char*> names;
   for (const gdnkit::KernelInfo& kernel : gdnkit::kernels()) {

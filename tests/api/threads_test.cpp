@@ -23,7 +23,7 @@ void on_threads(int count, Body body) {
 // Sequences for both algorithms, on heads that are wide enough to be split.
 Rig busy_rig(const char* kernel, int threads, bool compact = false) {
   Rig rig(2, 4, 16, 48);
-  rig.config.kernel = kernel;
+  force(rig.config, kernel);
   rig.context.threads = threads;
   rig.with_sequences({40, 0, 1}).with_pool(6).with_snapshots({17, 40}).with_trees().with_layer(4);
   if (compact) rig.with_compact_pool(GDN_STORAGE_INT16, 8);

@@ -238,7 +238,7 @@ TEST(Views, CallsWithoutTokensOrSequencesAreValid) {
   for (const char* kernel : cpu_kernel_names()) {
     for (const Shape& lengths : {Shape{}, Shape{0, 0}}) {
       Rig rig(2, 4, 8, 6);
-      rig.config.kernel = kernel;
+      force(rig.config, kernel);
       rig.with_sequences(lengths).with_pool(2).with_snapshots({}).with_trees().with_layer(3);
       rig.prepare();
       const Floats pool = floats_of(rig.call.state_in);

@@ -170,7 +170,7 @@ TEST_F(Command, AKernelImpliesItsDevice) {
   const std::string file = kCase;
   for (const gdn_device device : {GDN_DEVICE_CPU, GDN_DEVICE_EMULATOR}) {
     if (available(device).empty()) continue;
-    const std::string name = available(device).back();
+    const std::string name = device == GDN_DEVICE_CPU ? "reference" : available(device).back();
     const std::string flag = " --kernel " + name;
     EXPECT_EQ(run(file + flag).metadata["kernel"], name);
     EXPECT_EQ(run(file, "GDNKIT_KERNEL=" + name).metadata["kernel"], name);

@@ -11,6 +11,7 @@ add_executable(kernel_tests
   kernel.cpp
   layer_test.cpp
   main.cpp
+  matrix_units_test.cpp
   precision_test.cpp
   random_calls.cpp
   recurrence_test.cpp

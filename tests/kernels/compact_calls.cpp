@@ -10,6 +10,7 @@ constexpr double kInt16Rounding = 1e-4;  // of one state, once
 gdnkit::Config config_on(const Kernel& kernel, const Case& c) {
   gdnkit::Config config = c.config();
   config.device = kernel.device();
+  config.precision = kernel.precision_for(c);
   if (!kernel.name().empty()) config.kernel = kernel.name().c_str();
   return config;
 }

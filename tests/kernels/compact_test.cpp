@@ -11,6 +11,7 @@ namespace {
 constexpr double kInt16Bound = 1e-3;
 
 double bound_of(const Kernel& kernel, CompactFormat format) {
+  if (kernel.is_only_fast()) return base_bound(kernel.device(), GDN_PRECISION_FAST);
   return format.storage == GDN_STORAGE_INT16 ? kInt16Bound
                                              : base_bound(kernel.device(), GDN_PRECISION_PRECISE);
 }
@@ -290,8 +291,8 @@ KERNEL_TEST(sequences_fork_from_one_compact_slot) {
     decoder.run(0, length);
     const Tensors expected = reference(c);
     expect_close(decoder.outputs(), expected.at("o"), bound_of(kernel, kFloat32), "o");
-    expect_close(decoder.pool().read({2, 1}), expected.at("final_state").rows({0, 2}), kInt16Bound,
-                 "the forks");
+    expect_close(decoder.pool().read({2, 1}), expected.at("final_state").rows({0, 2}),
+                 bound_of(kernel, kInt16), "the forks");
     expect_same_bits(decoder.pool().words({0}), aged.words.rows(0, 1), "the shared slot");
   }
 }

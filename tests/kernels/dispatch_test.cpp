@@ -60,6 +60,35 @@ PLAIN_TEST(dispatch, a_forced_kernel_takes_all_that_it_serves) {
                "0:recurrent ");
 }
 
+PLAIN_TEST(dispatch, an_extension_says_why_it_is_not_taken_and_leaves_the_rest_to_its_base) {
+  static const char *missing, *slow;
+  static int asked;
+  static constexpr gdn::Backend kExtension = {.device = GDN_DEVICE_CPU,
+                                              .why_unavailable = [] { return ++asked, missing; },
+                                              .base = &kVector,
+                                              .why_slow = [] { return slow; }};
+  gdn::Kernel kernels[] = {kMadeUp[1], kMadeUp[2], kMadeUp[3]};
+  kernels[0].backend = &kExtension;
+  const auto choice = [&](gdn_precision precision, gdn_operation operation, bool forced = false) {
+    const gdn::Options options{.precision = precision};
+    const gdn::Route route(kernels, {options, GDN_DEVICE_CPU, forced ? kernels : nullptr, "forced"},
+                           gdn::kOperations[operation], false);
+    return route.choice_for(100).kernel->name + (": " + std::string(route.choice_for(100).reason));
+  };
+  asked = 0;
+  missing = "missing";
+  slow = "slow";
+  expect(choice(GDN_PRECISION_PRECISE, GDN_OPERATION_RUN) == "chunked: only fast", "precise");
+  expect(asked == 0, "a plan that cannot use the extension has asked for it");
+  expect(choice(GDN_PRECISION_FAST, GDN_OPERATION_RUN) == "chunked: missing", "missing");
+  missing = nullptr;
+  expect(choice(GDN_PRECISION_FAST, GDN_OPERATION_RUN) == "chunked: slow", "slow");
+  expect(choice(GDN_PRECISION_FAST, GDN_OPERATION_RUN, true) == "matrix: forced", "forced");
+  expect(choice(GDN_PRECISION_FAST, GDN_OPERATION_COMMIT, true).starts_with("recurrent"), "commit");
+  slow = nullptr;
+  expect(choice(GDN_PRECISION_FAST, GDN_OPERATION_RUN).starts_with("matrix"), "available");
+}
+
 // The two kernels round differently, so the bits show which one ran.
 GPU_KERNEL_TEST(the_kernel_that_is_named_for_a_tree_is_the_one_that_runs) {
   if (!kernel.name().empty()) throw Declined("the library does not choose");

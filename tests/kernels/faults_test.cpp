@@ -75,7 +75,7 @@ KERNEL_TEST(rows_padded_off_the_models_width) {
   Recipe recipe{.key_heads = 2, .value_heads = 2, .lengths = {6}};
   recipe.options = models()[0].layer_recipe().options;
   for (const std::string& precision : kernel.precisions(recipe)) {
-    if (precision == "fast") continue;
+    if (precision == "fast" && !kernel.is_only_fast()) continue;
     recipe.options["precision"] = precision;
     const Case c = generate(recipe);
     const Result dense = kernel.run(c, {});

@@ -26,10 +26,14 @@ std::string number(double value) {
 Kernel::Kernel(const gdn_kernel_info& info)
     : name_(info.name),
       device_(static_cast<gdn_device>(info.device)),
-      chunked_(std::string(info.algorithm) == "chunked") {}
+      chunked_(std::string(info.algorithm) == "chunked") {
+  const Case smallest = generate({.key_dim = 1, .value_dim = 1});
+  only_fast_ = device_ == GDN_DEVICE_CPU && !why_unsupported(smallest, settings(smallest)).empty();
+}
 
 bool Kernel::is_slow() const {
-  return device_ == GDN_DEVICE_EMULATOR || environment("GDNKIT_TESTS_SMALL", "0") != "0";
+  return device_ == GDN_DEVICE_EMULATOR || name_.starts_with("amx-model") ||
+         environment("GDNKIT_TESTS_SMALL", "0") != "0";
 }
 
 Random Kernel::random(Where where) const {
@@ -38,15 +42,21 @@ Random Kernel::random(Where where) const {
   return Random(seed * 1009 + where.line);
 }
 
-Settings Kernel::settings() const {
+gdn_precision Kernel::precision_for(const Case& c) const {
+  const auto asked = static_cast<gdn_precision>(c.config().precision);
+  return only_fast_ && asked == GDN_PRECISION_PRECISE ? GDN_PRECISION_FAST : asked;
+}
+
+Settings Kernel::settings(const Case& c) const {
   Settings settings;
   settings.kernel = name_;
   settings.device = device_;
+  settings.precision = precision_for(c);
   return settings;
 }
 
 bool Kernel::serves(const Case& c) const {
-  const std::string reason = why_unsupported(c, settings());
+  const std::string reason = why_unsupported(c, settings(c));
   if (reason.empty()) return true;
   if (!chunked_) throw std::runtime_error("only a chunked kernel may decline a plan: " + reason);
   note_declined_plan(reason);
@@ -63,8 +73,9 @@ bool Kernel::serves(Recipe recipe) const {
 }
 
 int64_t Kernel::largest_tree() const {
-  const Settings forced = settings();
-  const gdnkit::Plan plan(configure(generate({.key_dim = 1, .value_dim = 1}), forced));
+  const Case smallest = generate({.key_dim = 1, .value_dim = 1});
+  const Settings forced = settings(smallest);
+  const gdnkit::Plan plan(configure(smallest, forced));
   int64_t nodes = GDN_MAX_DRAFTS;
   while (!name_.empty() && name_ != plan.kernel_for_operation(GDN_OPERATION_RUN, nodes, true).name)
     --nodes;
@@ -72,6 +83,7 @@ int64_t Kernel::largest_tree() const {
 }
 
 std::vector<std::string> Kernel::precisions(Recipe recipe) const {
+  if (only_fast_) return {"fast"};
   std::vector<std::string> served;
   for (const char* precision : {"precise", "fast", "reproducible"}) {
     recipe.options["precision"] = precision;
@@ -95,8 +107,8 @@ Recipe Kernel::small_recipe(const Indices& lengths, const Options& options) cons
 }
 
 Runner Kernel::bind(const Case& c, const Placement& placement, int threads) const {
-  if (!serves(c)) throw Declined(why_unsupported(c, settings()));
-  Settings all = settings();
+  if (!serves(c)) throw Declined(why_unsupported(c, settings(c)));
+  Settings all = settings(c);
   all.placement = placement;
   all.threads = threads;
   Runner runner(c, all);
@@ -151,6 +163,7 @@ std::string describe(const Case& c, const Placement& p) {
   flag(p.batched, " batched");
   flag(p.grouped_heads, " grouped_heads");
   flag(p.taps_first, " taps_first");
+  flag(p.history_window, " history_window");
   flag(p.max_seqlen, " max_seqlen");
   flag(p.pool, " pool");
   flag(p.snapshots_in_pool, " snapshots_in_pool");

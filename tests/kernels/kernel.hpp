@@ -31,6 +31,9 @@ class Kernel {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] gdn_device device() const { return device_; }
 
+  // Such a kernel runs every `precise` case as `fast`, so that it takes all the tests.
+  [[nodiscard]] bool is_only_fast() const { return only_fast_; }
+  [[nodiscard]] gdn_precision precision_for(const Case& c) const;
   [[nodiscard]] bool is_slow() const;
   [[nodiscard]] int64_t scaled(int64_t full, int64_t if_slow) const {
     return is_slow() ? if_slow : full;
@@ -60,11 +63,12 @@ class Kernel {
   void check(const Case& c, Where where = Where()) const;
 
  private:
-  [[nodiscard]] Settings settings() const;
+  [[nodiscard]] Settings settings(const Case& c) const;
 
   std::string name_;
   gdn_device device_;
   bool chunked_ = false;
+  bool only_fast_ = false;
   mutable uint64_t placements_ = 0;
 };
 

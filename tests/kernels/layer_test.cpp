@@ -181,6 +181,22 @@ KERNEL_TEST(histories_are_exact_in_either_axis_order_and_any_type) {
   }
 }
 
+CPU_KERNEL_TEST(a_decode_keeps_to_the_newest_taps_of_a_wider_window) {
+  Recipe recipe{
+      .key_dim = 32, .value_dim = 48, .lengths = {1, 1}, .options = {{"conv_width", "4"}}};
+  for (const gdn_dtype dtype : {GDN_F32, GDN_BF16, GDN_F16}) {
+    recipe.dtype = dtype;
+    Case c = generate(recipe);
+    c.convert("initial_history", dtype);
+    for (const bool pool : {false, true}) {
+      const Result dense = kernel.run(c, {.pool = pool});
+      expect_same_bits(
+          kernel.run(c, {.history_window = true, .pool = pool, .guarded = true}).outputs,
+          dense.outputs);
+    }
+  }
+}
+
 KERNEL_TEST(the_layer_is_its_three_parts_in_turn) {
   Recipe recipe = kernel.small_recipe({19, 2}, find_model("kimi-linear").layer_recipe().options);
   recipe.tree = Tree::kDeep;

@@ -110,7 +110,7 @@ KERNEL_TEST(later_tokens_change_no_earlier_bit) {
   const int64_t length = kernel.scaled(75, 37);
   Random random = kernel.random();
   for_each_plan(kernel, kernel.small_recipe({length}), [&](Recipe& recipe) {
-    if (recipe.options["precision"] == "fast") return;
+    if (recipe.options["precision"] == "fast" && kernel.device() != GDN_DEVICE_CPU) return;
     const Case c = generate(recipe);
     const Tensor o = kernel.run(c)["o"];
     ++recipe.seed;

@@ -71,7 +71,8 @@ KERNEL_TEST(dense_states_of_model_sizes) {
       placement.shuffled_slots = random.one_in(2);
       for (const std::string& precision : kernel.precisions(recipe)) {
         recipe.options["precision"] = precision;
-        if (precision == "precise" || random.one_in(3)) kernel.check(generate(recipe), placement);
+        if (precision == "precise" || kernel.is_only_fast() || random.one_in(3))
+          kernel.check(generate(recipe), placement);
       }
     }
   }

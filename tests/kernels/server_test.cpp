@@ -201,7 +201,7 @@ class Server {
     }
     Tensors expected = reference(text);
     expected.erase("o");
-    const auto precision = static_cast<gdn_precision>(text.config().precision);
+    const auto precision = kernel_.precision_for(text);
     expect_within_bounds(text, {request->alone, {}, kernel_.device(), precision}, expected);
   }
 

@@ -34,7 +34,8 @@ std::vector<Case> calls_to_split(const Kernel& kernel) {
     }
     for (const std::string& precision : kernel.precisions(recipe)) {
       recipe.options["precision"] = precision;
-      if (precision == "precise" || (precision != "fast" && variant % 3 == 0))
+      if (precision == "precise" || kernel.is_only_fast() ||
+          (precision != "fast" && variant % 3 == 0))
         cases.push_back(generate(recipe));
     }
   }

@@ -5,7 +5,9 @@ import torch
 
 import gdnkit
 
-CPU_KERNELS = [k.name for k in gdnkit.kernels() if k.available and k.device == "cpu"]
+_AVAILABLE = [k.name for k in gdnkit.kernels() if k.available and k.device == "cpu"]
+MATRIX_KERNELS = [name for name in _AVAILABLE if "amx" in name or "bf16" in name]  # only for `fast`
+CPU_KERNELS = [name for name in _AVAILABLE if name not in MATRIX_KERNELS]
 
 
 def inputs(batch=2, length=20, key_heads=2, value_heads=4, key_dim=16, value_dim=24, kda=False):

@@ -9,7 +9,7 @@ import transformers
 import gdnkit
 from gdnkit._transformers.families import family_of
 from models import FAMILIES, first_layer, seeded_model
-from oracle import CPU_KERNELS, assert_close
+from oracle import CPU_KERNELS, MATRIX_KERNELS, assert_close
 
 pytestmark = [pytest.mark.usefixtures("no_grad"), pytest.mark.filterwarnings("error:gdnkit")]
 
@@ -29,6 +29,15 @@ def test_outputs_states_and_histories(family, kernel):
         assert_close(our_cache.get_conv_state(0)[..., 1:], their_cache.get_conv_state(0)[..., 1:])
         assert our_cache.layers[0].get_seq_length() == their_cache.layers[0].get_seq_length()
     assert_close(ours(x), theirs(x))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("kernel", [None, *MATRIX_KERNELS])
+def test_fast_stays_within_its_bound(family, kernel):
+    layer, x = first_layer(seeded_model(family)), torch.randn(2, 70, 48)
+    expected = layer(x)
+    gdnkit.accelerate(layer, kernel=kernel, precision="fast")
+    assert_close(layer(x), expected, 2e-2)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

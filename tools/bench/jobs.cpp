@@ -53,7 +53,10 @@ class JobList {
     job.tuning = tuning;
     if (!workload.baseline.empty()) {
       const Workload& baseline = find_workload(workload.baseline);
-      job.baseline = add(baseline, kernel, baseline.phase == workload.phase ? tokens : 0, tuning);
+      // A kernel for `fast` alone is compared with the library's choice.
+      const std::string base_kernel = why_unsupported(baseline, kernel).empty() ? kernel : "";
+      job.baseline =
+          add(baseline, base_kernel, baseline.phase == workload.phase ? tokens : 0, tuning);
     }
     jobs_.push_back(job);
     return jobs_.size() - 1;

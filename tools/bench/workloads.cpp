@@ -17,8 +17,11 @@ void as_model_runs_it(Recipe& recipe, const Model& model) {
 
 void as_layer(Recipe& recipe, const Model& model) { recipe.options = model.layer_recipe().options; }
 
-void as_fast_layer(Recipe& recipe, const Model& model) {
-  as_layer(recipe, model);
+void with_gate_per_channel(Recipe& recipe, const Model&) { recipe.per_channel_gate = true; }
+
+template <void (*Adjust)(Recipe&, const Model&)>
+void fast(Recipe& recipe, const Model& model) {
+  Adjust(recipe, model);
   recipe.options["precision"] = "fast";
 }
 
@@ -86,8 +89,7 @@ Workload on_pool(Workload workload, gdn_storage storage) {
 const std::vector<Workload>& workloads() {
   static const std::vector<Workload> all = {
       {"prefill", Phase::kPrefill, "", "one prompt, from a given state"},
-      {"prefill-kda", Phase::kPrefill, "prefill", "a gate per channel",
-       [](Recipe& recipe, const Model&) { recipe.per_channel_gate = true; }},
+      {"prefill-kda", Phase::kPrefill, "prefill", "a gate per channel", with_gate_per_channel},
       {"prefill-reproducible", Phase::kPrefill, "prefill", "precision=reproducible",
        [](Recipe& recipe, const Model&) { recipe.options["precision"] = "reproducible"; }},
       {"prefill-fast", Phase::kPrefill, "prefill", "precision=fast",
@@ -97,6 +99,10 @@ const std::vector<Workload>& workloads() {
       {"prefill-vk", Phase::kPrefill, "prefill", "state_layout=vk", in_vk_layout},
       {"prefill-raw", Phase::kPrefill, "prefill", "bf16 inputs, l2norm and raw gates",
        as_model_runs_it},
+      {"prefill-raw-fast", Phase::kPrefill, "prefill-raw", "the same with precision=fast",
+       fast<as_model_runs_it>},
+      {"prefill-kda-fast", Phase::kPrefill, "prefill-kda", "a gate per channel with precision=fast",
+       fast<with_gate_per_channel>},
       {"prefill-fading", Phase::kPrefill, "prefill", "a state of 1 that only decays", nullptr,
        [](Case& c) { let_state_fade(c, 1); }},
       {"prefill-denormal", Phase::kPrefill, "prefill-fading", "a state of 1e-38 that only decays",
@@ -121,7 +127,7 @@ const std::vector<Workload>& workloads() {
       {"layer-prefill", Phase::kPrefill, "prefill", "the whole layer, on fused projection rows",
        as_layer},
       {"layer-prefill-fast", Phase::kPrefill, "prefill-fast", "the whole layer with precision=fast",
-       as_fast_layer},
+       fast<as_layer>},
       {"layer-decode", Phase::kDecode, "decode", "the whole layer, on fused projection rows",
        as_layer},
       on_pool({"layer-decode-compact", Phase::kDecode, "layer-decode",

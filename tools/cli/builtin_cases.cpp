@@ -46,6 +46,10 @@ std::vector<std::pair<std::string, Recipe>> builtin_cases() {
   qwen_layer.dtype = GDN_BF16;
   qwen_layer.snapshot_at = {16};
 
+  Recipe fast_layer = layer("kimi-linear", {37, 9});
+  fast_layer.options["precision"] = "fast";
+  fast_layer.snapshot_at = {20};
+
   return {
       {"ragged-batch", small({66, 1, 0, 5}, {})},
       {"odd-tiled-vk", odd},
@@ -56,6 +60,7 @@ std::vector<std::pair<std::string, Recipe>> builtin_cases() {
       {"qwen3.5-layer-bf16", qwen_layer},
       {"qwen3.5-tree-commit", drafts},
       {"kimi-linear-layer", layer("kimi-linear", {20})},
+      {"kimi-linear-layer-fast", fast_layer},
       {"olmo-hybrid-layer", layer("olmo-hybrid", {20})},
   };
 }

@@ -223,7 +223,12 @@ Binding::Carried Binding::bind_carried(const Case& c, const std::string& kind,
   const auto place_slots = [&](const std::string& name, gdn_dtype dtype, int64_t count) {
     Shape shape = shapes.at(final);
     shape[0] = count;
-    return place(name, dtype, shape, kind == "history" && placement_.taps_first);
+    if (kind != "history" || placement_.taps_first || !placement_.history_window) {
+      return place(name, dtype, shape, kind == "history" && placement_.taps_first);
+    }
+    const int64_t taps = shape.back()++;
+    const Placed window = place(name, dtype, shape);
+    return Placed{window.buffer, window.layout.part(1, {taps})};
   };
   const auto bind = [&](const std::string& name, const Placed& placed, const Indices& slots) {
     outputs_[name] = {placed.buffer, placed.layout.rows(slots), placed.layout.dtype,

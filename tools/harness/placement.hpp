@@ -23,10 +23,11 @@ enum class Projection {
 struct Placement {
   Strides strides = Strides::kDense;
   Projection projection = Projection::kSeparate;
-  bool batched = false;        // [N, L] axes in place of cu_seqlens, if the lengths are equal
-  bool grouped_heads = false;  // [Hk, Hv / Hk] axes in place of Hv
-  bool taps_first = false;     // histories lie as [W - 1][C]
-  bool max_seqlen = false;     // the call states the length of the case's longest sequence
+  bool batched = false;         // [N, L] axes in place of cu_seqlens, if the lengths are equal
+  bool grouped_heads = false;   // [Hk, Hv / Hk] axes in place of Hv
+  bool taps_first = false;      // histories lie as [W - 1][C]
+  bool history_window = false;  // else they may be the newest taps of [C][W], as in transformers
+  bool max_seqlen = false;      // the call states the length of the case's longest sequence
 
   // One buffer, of the initial state's type, is both state_in and state_out. Likewise histories.
   bool pool = false;

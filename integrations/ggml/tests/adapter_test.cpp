@@ -142,10 +142,21 @@ class ForcedKernel {
   ~ForcedKernel() { unsetenv("GDNKIT_KERNEL"); }
 };
 
+bool serves_precise(const gdnkit::KernelInfo& kernel) {
+  gdnkit::Config config;
+  config.key_heads = config.value_heads = config.key_dim = config.value_dim = 1;
+  config.device = kernel.device;
+  config.kernel = kernel.name;
+  gdn_plan* plan = nullptr;
+  const bool serves = gdn_plan_create(&config, &plan) == GDN_OK;
+  gdn_plan_destroy(plan);
+  return serves;
+}
+
 std::vector<const char*> kernels_of(gdn_device device) {
   std::vector<const char*> names;
   for (const auto& kernel : gdnkit::kernels()) {
-    if (kernel.device == device && kernel.available != 0) names.push_back(kernel.name);
+    if (kernel.device == device && serves_precise(kernel)) names.push_back(kernel.name);
   }
   return names;
 }

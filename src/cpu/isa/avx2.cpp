@@ -12,6 +12,7 @@ namespace gdn::cpu::avx2 {
 
 constexpr int kLanes = 8;
 constexpr int kChunkTokens = 12;
+constexpr int kTileTokens = kChunkTokens;
 constexpr int kProductRows = 6;
 constexpr int kProductVectors = 2;
 constexpr int kMathVectors = 4;

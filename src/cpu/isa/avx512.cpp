@@ -17,11 +17,13 @@ namespace gdn::cpu::avx512 {
 
 constexpr int kLanes = 16;
 constexpr int kChunkTokens = 12;
+constexpr int kTileTokens = 32;
 constexpr int kProductRows = 6;
 constexpr int kProductVectors = 4;
 constexpr int kMathVectors = 8;
 constexpr int kSweepVectors = 8;
 constexpr int kDecodeVectors = 8;
+constexpr bool kMultipliesBlocks = false;
 
 using Vec = float __attribute__((vector_size(64)));
 using Bits = uint32_t __attribute__((vector_size(64)));
@@ -57,7 +59,7 @@ GDN_INLINE Halves to_f16(Vec x) {
 
 }  // namespace gdn::cpu::avx512
 
-#include "cpu/simd/kernels.hpp"
+#include "cpu/simd/matrix_kernel.hpp"
 
 #if !defined(GDNKIT_SIMDE)
 GDN_END_TARGET

@@ -10,11 +10,13 @@ namespace gdn::cpu::neon {
 
 constexpr int kLanes = 4;
 constexpr int kChunkTokens = 12;
+constexpr int kTileTokens = 32;
 constexpr int kProductRows = 4;
 constexpr int kProductVectors = 4;
 constexpr int kMathVectors = 4;
 constexpr int kSweepVectors = 4;
 constexpr int kDecodeVectors = 8;
+constexpr bool kMultipliesBlocks = true;
 
 using Vec = float __attribute__((vector_size(16)));
 using Bits = uint32_t __attribute__((vector_size(16)));
@@ -29,6 +31,6 @@ GDN_INLINE Halves to_f16(Vec x) { return vreinterpret_u16_f16(vcvt_f16_f32(x)); 
 
 }  // namespace gdn::cpu::neon
 
-#include "cpu/simd/kernels.hpp"
+#include "cpu/simd/matrix_kernel.hpp"
 
 #endif

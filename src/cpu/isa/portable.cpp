@@ -7,6 +7,7 @@ namespace gdn::cpu::portable {
 
 constexpr int kLanes = 4;
 constexpr int kChunkTokens = 12;
+constexpr int kTileTokens = kChunkTokens;
 constexpr int kProductRows = 2;
 constexpr int kProductVectors = 4;
 constexpr int kMathVectors = 4;

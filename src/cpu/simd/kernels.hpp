@@ -2,7 +2,8 @@
 #pragma once
 
 #include "cpu/simd/algorithms/chain.hpp"
-#include "cpu/simd/algorithms/chunked/products.hpp"
+#include "cpu/simd/algorithms/chunked/chunked.hpp"
+#include "cpu/simd/algorithms/chunked/fp32_form.hpp"
 #include "cpu/simd/algorithms/chunked/tree.hpp"
 #include "cpu/simd/algorithms/commit.hpp"
 #include "cpu/simd/algorithms/deferred.hpp"
@@ -22,6 +23,8 @@ class Recurrence {
         walk_(arena, options, drafts),
         deferred_(arena) {}
 
+  [[nodiscard]] const auto& scratch() const { return algorithm_; }
+
   void run(const Job& job) const {
     if (Deferred::suits(job)) return Deferred(job, deferred_).run();
     Algorithm algorithm(job, algorithm_);
@@ -40,16 +43,19 @@ class Recurrence {
   Deferred::Scratch deferred_;
 };
 
-template <class Products>
+template <class Form>
 class ChunkedKernel {
  public:
+  static constexpr int kTokens = Form::Products::kTokens;
+
   ChunkedKernel(Arena& arena, const Options& options, bool drafts)
       : recurrence_(arena, options, drafts), tree_(arena, options, drafts) {}
 
   void run(const Job& job) const {
-    if (job.is_tree() && ChunkedTree<Products>::suits(job.problem, job.task.sequence)) {
+    if (job.is_tree() && ChunkedTree<Form>::suits(job.problem, job.task.sequence)) {
+      const auto products = Form::products(job, recurrence_.scratch().form);
       for (int member = 0; member < job.task.members; ++member) {
-        ChunkedTree<Products>(job, tree_, member).run();
+        ChunkedTree<Form>(job, tree_, products, member).run();
       }
     } else {
       recurrence_.run(job);
@@ -58,12 +64,14 @@ class ChunkedKernel {
   }
 
  private:
-  Recurrence<Chunked<Products>> recurrence_;
-  typename ChunkedTree<Products>::Scratch tree_;
+  Recurrence<Chunked<Form>> recurrence_;
+  typename ChunkedTree<Form>::Scratch tree_;
 };
 
 class RecurrentKernel {
  public:
+  static constexpr int kTokens = kChunkTokens;
+
   RecurrentKernel(Arena& arena, const Options& options, bool drafts)
       : recurrence_(arena, options, drafts), commit_(arena, options, drafts) {}
 
@@ -98,12 +106,18 @@ class Worker {
   }
 
   static void run_share(const Problem& problem, Lengths lengths, const Share& share) {
+    run_share_on(nullptr, problem, lengths, share);
+  }
+
+  static void run_share_on(const MatrixUnit* unit, const Problem& problem, Lengths lengths,
+                           const Share& share) {
     TaskQueue queue(problem, lengths, share);
     Task first;
     if (!queue.pop(first)) return;
     const KernelFloatMode mode;
+    const MatrixSession session(unit);
     Worker(share.scratch, problem.options, problem.needs_room_for_drafts())
-        .run_tasks(problem, share, first, queue);
+        .run_tasks(unit, problem, share, first, queue);
   }
 
  private:
@@ -115,11 +129,13 @@ class Worker {
         kernel_(arena_, options, drafts) {}
 
   // Not inlined, so that no arithmetic can move outside the floating-point mode.
-  [[gnu::noinline]] void run_tasks(const Problem& problem, const Share& share, Task next,
-                                   TaskQueue& queue) const {
+  [[gnu::noinline]] void run_tasks(const MatrixUnit* unit, const Problem& problem,
+                                   const Share& share, Task next, TaskQueue& queue) const {
     new (&buffers_->prefetcher) Prefetcher();
     buffers_->compact.spare_state = spare_[0];
     buffers_->compact.latest_logged = 0;
+    buffers_->matrix_unit = unit;
+    buffers_->tile.most_tokens = Kernel::kTokens;
     buffers_->tile.key_dim = padded(problem.options.key_dim);
     for (bool more = true; more;) {
       const Task task = next;
@@ -142,7 +158,7 @@ template <class Kernel>
 constexpr CpuCode kCodeOf = {Worker<Kernel>::scratch_bytes, Worker<Kernel>::run_share};
 
 // NOLINTBEGIN(misc-definitions-in-headers)
-const CpuCode kChunked = kCodeOf<ChunkedKernel<Fp32Products>>;
+const CpuCode kChunked = kCodeOf<ChunkedKernel<Fp32Form>>;
 const CpuCode kRecurrent = kCodeOf<RecurrentKernel>;
 // NOLINTEND(misc-definitions-in-headers)
 

@@ -57,7 +57,7 @@ class Chain {
     const int head = job_.io.head(member);
     const State to =
         last ? states_.target(problem_.state_out, write_slot, head, own(member)) : own(member);
-    job_.io.load_values(member, first);
+    job_.io.load_values(member, first, Algorithm::kReadsDecayRows);
     job_.begin_arithmetic(Algorithm::work(tokens, updates));
     const State after = algorithm_.advance(
         {head, first, job_.state_snapshots(first, tokens), from, own(member), to, updates});

@@ -32,7 +32,7 @@ class Deferred {
         tile_(job.buffers.tile),
         buffers_(*scratch.buffers),
         states_(job.states(GDN_STATE_LAYOUT_KV)),
-        wy_(problem_.options, tile_, buffers_.wy) {}
+        wy_(problem_.options, job.buffers, buffers_.wy) {}
 
   void run() {
     job_.for_each_head_of_tile([&](int member, int head) {

@@ -2,6 +2,7 @@
 //
 //   Scratch                  its working memory, from (arena, options)
 //   layout(options)          that of the states it works on
+//   kReadsDecayRows          whether a scalar gate has to be repeated for every key channel
 //   work(tokens, updates)    for Job::begin_arithmetic
 //   prepare_keys()           once a tile's q and k are in, for all the task's heads
 //   advance(step)            computes the tile's u, o and snapshots, and returns where the state is

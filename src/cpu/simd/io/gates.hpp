@@ -55,8 +55,9 @@ inline void load_betas(const Problem& problem, const Sequence& sequence, int hea
   }
 }
 
+// A scalar gate fills a row of the tile if `whole_rows`, else only its start.
 inline void load_decays(const Problem& problem, const Sequence& sequence, int head, int64_t first,
-                        IoBuffers& buffers) {
+                        bool whole_rows, IoBuffers& buffers) {
   Tile& tile = buffers.tile;
   const Tensor& dt_bias = problem.dt_bias;
   if (!problem.g) {
@@ -80,6 +81,7 @@ inline void load_decays(const Problem& problem, const Sequence& sequence, int he
     const Row g = channels_of(problem.g, problem.g.at(sequence.start + first, head, sequence.index),
                               0, key_dim);
     for (int t = 0; t < tile.tokens; ++t) {
+      buffers.prefetcher.trickle(key_dim / 16);
       gate.to_decays(tile.decay[t], read_row(g.shifted(t * problem.g.row_stride), tile.decay[t]),
                      bias, key_dim);
     }
@@ -87,7 +89,8 @@ inline void load_decays(const Problem& problem, const Sequence& sequence, int he
     float decays[kPaddedTokens];
     load_row(along_tokens(problem.g, sequence, head, first, tile.tokens), decays);
     gate.to_decays(decays, decays, bias, tile.tokens);
-    for (int t = 0; t < tile.tokens; ++t) fill_row(tile.decay[t], tile.key_dim, decays[t]);
+    const int width = whole_rows ? tile.key_dim : 1;
+    for (int t = 0; t < tile.tokens; ++t) fill_row(tile.decay[t], width, decays[t]);
   }
 }
 

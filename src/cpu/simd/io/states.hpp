@@ -87,12 +87,17 @@ class States {
     }
     if (tensor.is_compact()) {
       compact(tensor, task_.sequence.read_slot, head).expand(0, key_major_ ? copy : spare());
-      if (!key_major_) load_state(spare_slot().transposed(), copy);
-      return copy;
+      return key_major_ ? copy : transposed(spare(), copy);
     }
     const Slot from = slot(tensor, task_.sequence.read_slot, head);
     if (may_stay && from.is_direct()) return from.state();
     load_state(from, copy);
+    return copy;
+  }
+
+  // In the vk layout: a copy of a state that is in the other.
+  [[nodiscard]] State transposed(State key_major, State copy) const {
+    load_state(as_slot(key_major).transposed(), copy);
     return copy;
   }
 
@@ -106,7 +111,7 @@ class States {
   void save(const Tensor& tensor, int64_t index, int head, State state) const {
     if (!tensor || index < 0) return;
     if (tensor.is_compact()) {
-      if (!key_major_) store_state(state, spare_slot().transposed());
+      if (!key_major_) store_state(state, as_slot(spare()).transposed());
       return write_base(key_major_ ? state : spare(), buffers_.tile,
                         {tensor, index, head, options_});
     }
@@ -133,8 +138,9 @@ class States {
     return {buffers_.compact.spare_state, state_pitch(task_.columns)};
   }
 
-  [[nodiscard]] Slot spare_slot() const {
-    return {dense_row(spare().data, buffers_.tile.columns), buffers_.tile.key_dim, spare().pitch};
+  [[nodiscard]] Slot as_slot(State key_major) const {
+    return {dense_row(key_major.data, buffers_.tile.columns), buffers_.tile.key_dim,
+            key_major.pitch};
   }
 
   void clear(State state, int first_row) const {

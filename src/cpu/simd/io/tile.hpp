@@ -8,7 +8,7 @@ namespace gdn::cpu::GDN_ISA {
 // Floats between a tile's rows. As a constant it turns row addresses into displacements, and with
 // heads of 128 this one spreads the rows evenly over the first-level cache's sets.
 constexpr int kPitch = GDN_MAX_HEAD_DIM + 128;
-constexpr int kPaddedTokens = padded(kChunkTokens);
+constexpr int kPaddedTokens = padded(kTileTokens);
 
 // Rows of whole vectors, in a buffer or in the caller's memory.
 template <class Element>
@@ -26,15 +26,16 @@ using ConstRows = const float (*)[kPitch];
 
 // A few tokens of one value head in fp32, with every option applied. The algorithms see only this.
 struct alignas(64) Tile {
-  float key_query[2 * kChunkTokens][kPitch];  // k and scaled q of each token, in turn
-  float decay[kChunkTokens][kPitch];          // exp(g) by key channel; a scalar gate is repeated
-  float u[kChunkTokens][kPitch];
-  float output_copy[kChunkTokens][kPitch];
+  float key_query[2 * kTileTokens][kPitch];  // k and scaled q of each token, in turn
+  float decay[kTileTokens][kPitch];          // exp(g) by key channel; a scalar gate is repeated
+  float u[kTileTokens][kPitch];
+  float output_copy[kTileTokens][kPitch];
   float beta[kPaddedTokens];
   Matrix value;   // the caller's rows, or a copy in `u`
   Matrix output;  // the caller's rows, or `output_copy`
   int tokens;
-  int key_dim;  // this and `columns` are padded to whole vectors
+  int most_tokens;  // in a step of the kernel that is running
+  int key_dim;      // this and `columns` are padded to whole vectors
   int columns;
 
   float* key(int t) { return key_query[2 * t]; }
@@ -56,9 +57,10 @@ struct alignas(64) CompactBuffers {
 struct alignas(64) IoBuffers {
   Tile tile;
   // Rows in passing. Nothing stays in them from one function to the next.
-  float staging[std::max(kLanes, kChunkTokens + GDN_MAX_CONV_WIDTH)][kPitch];
+  float staging[std::max(kLanes, kTileTokens + GDN_MAX_CONV_WIDTH)][kPitch];
   float history[GDN_MAX_CONV_WIDTH][kPitch];
   Prefetcher prefetcher;
+  const MatrixUnit* matrix_unit;
   CompactBuffers compact;
 };
 

@@ -91,13 +91,14 @@ inline void convolve_run(const Channels& channels, const float* taps, int64_t fi
   const int width = options.conv_width;
   const bool activated = options.conv_activation == GDN_ACTIVATION_SILU;
   const int pitch = padded(channels.count);
-  const float* rows[kChunkTokens + GDN_MAX_CONV_WIDTH];
+  const float* rows[kTileTokens + GDN_MAX_CONV_WIDTH];
   gather_window(channels, CallTokens{channels}, first + tokens - 1, tokens + width - 1, rows,
                 buffers);
 
   buffers.prefetcher.burst();
   for_each_span<kMathVectors>(pitch, [&]<int N>(Block<N>, int column) GDN_INLINE_LAMBDA {
     for (int t = 0; t < tokens; ++t) {
+      buffers.prefetcher.trickle(N * kLanes / 16);
       VecArray<N> x = VecArray<N>::load(taps + width * pitch + column);
       for (int tap = 0; tap < width; ++tap) {
         x = fma(VecArray<N>::load(taps + tap * pitch + column),

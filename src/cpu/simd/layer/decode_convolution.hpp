@@ -9,13 +9,20 @@ namespace gdn::cpu::GDN_ISA {
 
 constexpr int kUsualWidth = 4;
 
+// Lane i is lane i + 1.
+struct OneDown {
+  static constexpr int lane(int i) { return i + 1; }
+};
+
 // A vector of channels from each of a tensor's Rows taps, which lie interleaved or as dense rows.
+// A history may have a gap after each channel's taps, as transformers keeps one input more.
 template <int Rows>
 class TapRows {
  public:
   static bool serves(const Tensor& tensor) {
     return !tensor || tensor.channel_stride == 1 ||
-           (tensor.channel_stride == Rows && tensor.inner_stride == 1);
+           ((tensor.channel_stride == Rows || tensor.channel_stride == kUsualWidth) &&
+            tensor.inner_stride == 1);
   }
 
   // Absent, like the tensor, if `slot` is negative.
@@ -26,6 +33,9 @@ class TapRows {
         step_(is_interleaved() ? kLanes : tensor.inner_stride) {}
 
   GDN_INLINE void read(int channel, Vec (&rows)[Rows]) const {
+    if constexpr (kMayHaveGaps) {
+      if (has_gaps()) return read_around_gaps(channel, rows);
+    }
     Vec stored[Rows] = {};
     if (data_ != nullptr) {
       with_format(dtype_, [&]<class F>(F /*format*/) GDN_INLINE_LAMBDA {
@@ -42,6 +52,7 @@ class TapRows {
 
   GDN_INLINE void write(int channel, const Vec (&rows)[Rows]) const {
     if (data_ == nullptr) return;
+    if (has_gaps()) return write_around_gaps(channel, rows);
     Vec stored[Rows];
     GDN_UNROLL
     for (int r = 0; r < Rows; ++r) stored[r] = rows[r];
@@ -53,6 +64,41 @@ class TapRows {
   }
 
  private:
+  static constexpr bool kMayHaveGaps = Rows == kUsualWidth - 1;
+
+  [[nodiscard]] GDN_INLINE bool has_gaps() const {
+    return data_ != nullptr && channel_stride_ > Rows;
+  }
+
+  // The last gap may lie past the end of the buffer, so the last vector is loaded one element
+  // early.
+  GDN_INLINE void read_around_gaps(int channel, Vec (&rows)[Rows]) const {
+    Vec stored[Rows + 1], apart[Rows + 1];
+    with_format(dtype_, [&]<class F>(F /*format*/) GDN_INLINE_LAMBDA {
+      GDN_UNROLL
+      for (int r = 0; r <= Rows; ++r) stored[r] = F::read(at<F>(channel, r) - r / Rows);
+    });
+    stored[Rows] = shuffle<OneDown>(stored[Rows], stored[Rows]);
+    regroup<Rows + 1, false>(stored, apart);
+    GDN_UNROLL
+    for (int r = 0; r < Rows; ++r) rows[r] = apart[r];
+  }
+
+  // The gaps are not the call's to write.
+  GDN_INLINE void write_around_gaps(int channel, const Vec (&rows)[Rows]) const {
+    Vec stored[Rows + 1];
+    regroup<Rows + 1, true>({rows[0], rows[1], rows[2], rows[2]}, stored);
+    with_format(dtype_, [&]<class F>(F /*format*/) GDN_INLINE_LAMBDA {
+      typename F::Element copy[(Rows + 1) * kLanes];
+      GDN_UNROLL
+      for (int r = 0; r <= Rows; ++r) F::write(copy + r * kLanes, stored[r]);
+      auto* to = at<F>(channel, 0);
+      GDN_UNROLL
+      for (int i = 0; i < (Rows + 1) * kLanes; i += Rows + 1)
+        std::memcpy(to + i, copy + i, Rows * sizeof *copy);
+    });
+  }
+
   [[nodiscard]] GDN_INLINE bool is_interleaved() const { return channel_stride_ != 1; }
 
   template <class F>

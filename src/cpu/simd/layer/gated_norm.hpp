@@ -14,7 +14,7 @@ inline void normalize(const Channels& columns, int64_t first, Matrix to, IoBuffe
   const Tile& tile = buffers.tile;
   const int dim = options.value_dim;
   const bool silu = options.norm_activation == GDN_ACTIVATION_SILU;
-  float factors[kChunkTokens];
+  float factors[kTileTokens];
   for (int t = 0; t < tile.tokens; ++t) {
     const float mean_square = sum_of_squares(tile.output_copy[t], dim) / static_cast<float>(dim);
     factors[t] = 1 / std::sqrt(mean_square + static_cast<float>(options.norm_eps));
@@ -24,6 +24,7 @@ inline void normalize(const Channels& columns, int64_t first, Matrix to, IoBuffe
   for (int t = 0; t < tile.tokens; ++t) {
     const float* z = read_row(first_z.shifted(t * problem.z.row_stride), buffers.staging[1]);
     for_each_span<kMathVectors>(dim, [&]<int N>(Block<N>, int column) GDN_INLINE_LAMBDA {
+      buffers.prefetcher.trickle(N * kLanes / 16);
       const VecArray<N> gate = VecArray<N>::load(z + column);
       const VecArray<N> divisor = one_over_sigmoid(gate);
       const VecArray<N> normed = VecArray<N>::load(tile.output_copy[t] + column) * factors[t] *

@@ -20,6 +20,11 @@ struct Job {
     return {problem.options, task, layout, buffers};
   }
 
+  // The one in which to compute snapshots, so that none has to be transposed on its way out.
+  [[nodiscard]] gdn_state_layout snapshot_layout() const {
+    return problem.snapshots.is_compact() ? GDN_STATE_LAYOUT_KV : problem.options.state_layout;
+  }
+
   // The sequence's incoming state of one head. It stays as it is until the final state is written,
   // so it is taken out of a slot that one of the snapshots goes to.
   [[nodiscard]] State incoming(const States& all, int head, State copy) const {
@@ -39,7 +44,8 @@ struct Job {
   }
 
   [[nodiscard]] int tokens_from(int64_t first) const {
-    return static_cast<int>(std::min<int64_t>(kChunkTokens, task.sequence.length - first));
+    return static_cast<int>(
+        std::min<int64_t>(buffers.tile.most_tokens, task.sequence.length - first));
   }
 
   // A step is `tokens` tokens of one head. While it runs, the step after it is fetched.

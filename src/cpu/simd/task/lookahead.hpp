@@ -13,13 +13,12 @@ class Lookahead {
 
   void add_step(int member, int64_t first) const {
     const Sequence& sequence = task_.sequence;
-    const int64_t tokens = std::min<int64_t>(kChunkTokens, sequence.length - first);
+    const int64_t tokens = std::min<int64_t>(buffers_.tile.most_tokens, sequence.length - first);
     const Channels values = part(kValue, member);
     if (tokens > 0) {
-      if (member == 0) {
-        add_tokens(problem_.q, part(kQuery), first, tokens);
-        add_tokens(problem_.k, part(kKey), first, tokens);
-      }
+      // The keys of later tiles come a step early, which evens out the traffic of a group's steps.
+      if (member == 0) add_tokens(problem_.q, part(kQuery), first, tokens);
+      if (member == 0 && first == 0) add_tokens(problem_.k, part(kKey), first, tokens);
       const Channels gates{problem_, sequence, kValue, values.head, 0, problem_.options.gate_dim()};
       const Channels betas{problem_, sequence, kValue, values.head, 0, 1};
       add_tokens(problem_.v, values, first, tokens);
@@ -27,6 +26,11 @@ class Lookahead {
       add_tokens(problem_.beta, betas, first, tokens);
       add_tokens(problem_.z, values, first, tokens);
       add_tokens(problem_.o, values, first, tokens);
+      const int64_t ahead = task_.members > 1 ? tokens : 0;
+      if (member == task_.members - 1 && first + ahead > 0 && first + ahead < sequence.length) {
+        add_tokens(problem_.k, part(kKey), first + ahead,
+                   std::min(tokens, sequence.length - first - ahead));
+      }
     }
     if (first == 0) {
       if (problem_.options.conv_width > 0) {

@@ -61,7 +61,7 @@ class TaskIo {
       for (int t = 0; t < tokens; ++t) scale_row(tile_.query(t), tile_.query(t), scale, dim);
       return;
     }
-    float factors[2 * kChunkTokens];
+    float factors[2 * kTileTokens];
     for (int i = 0; i < 2 * tokens; ++i) {
       const float squares = sum_of_squares(tile_.key_query[i], dim);
       factors[i] = (i % 2 == 0 ? 1 : scale) / std::sqrt(options_.squared_length(squares));
@@ -71,7 +71,7 @@ class TaskIo {
     }
   }
 
-  void load_values(int member, int64_t first) const {
+  void load_values(int member, int64_t first, bool decay_rows = true) const {
     const Channels columns = channels(kValue, member);
     tile_.value = options_.conv_width == 0 ? rows_of(problem_.v, columns, first) : Matrix{};
     if (tile_.value.data == nullptr) {
@@ -84,7 +84,7 @@ class TaskIo {
 
     buffers_.prefetcher.burst();
     load_betas(problem_, task_.sequence, columns.head, first, tile_);
-    load_decays(problem_, task_.sequence, columns.head, first, buffers_);
+    load_decays(problem_, task_.sequence, columns.head, first, decay_rows, buffers_);
     buffers_.prefetcher.burst();
   }
 

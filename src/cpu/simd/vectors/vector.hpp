@@ -3,7 +3,9 @@
 //
 //   Vec, Bits, Halves   kLanes floats, 32-bit integers and 16-bit integers
 //   splat, fma, widen, narrow, from_f16, to_f16
-//   kChunkTokens                    tokens in a tile
+//   kChunkTokens                    tokens in a step of the fp32 kernels
+//   kTileTokens                     room in a tile: more, if there is a kernel for matrix units
+//   kMultipliesBlocks               then also whether those take their operands as Arm's does
 //   kProductRows, kProductVectors   the block of sums that a matrix product keeps in registers
 //   kSweepVectors                   the span of a recurrent pass
 //   kDecodeVectors                  that of a vk pass which only applies or only recalls

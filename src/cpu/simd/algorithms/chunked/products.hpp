@@ -1,6 +1,5 @@
 // The two matrix products of the chunk form, which are nearly all its work. An operand is packed
-// once for a tile, then multiplied span by span. A kernel for other instructions replaces this
-// class.
+// once for a tile, then multiplied span by span.
 #pragma once
 
 #include "cpu/simd/io/states.hpp"
@@ -12,6 +11,9 @@ namespace gdn::cpu::GDN_ISA {
 // Multiply-adds take fp32 rows where they lie, so packing them only notes their place.
 class Fp32Products {
  public:
+  static constexpr int kTokens = kChunkTokens;
+  static constexpr int kSpanVectors = kProductVectors;
+
   explicit Fp32Products(IoBuffers& buffers) : buffers_(buffers) {}
 
   // Each token's k and q, in turn, as they are to meet the incoming state.
@@ -48,27 +50,36 @@ class Fp32Products {
     for_each_block<kProductRows, 2>(0, 2 * buffers.tile.tokens, project_block);
   }
 
-  // to = diag(decay) from + writes^T u
+  // to = diag(decay) from + writes^T u, or its transpose with the same bits
   template <int N>
-  [[gnu::noinline]] void update(State from, State to, int column) const {
+  [[gnu::noinline]] void update(State from, State to, int column, bool key_major) const {
     IoBuffers& buffers = buffers_;
-    const ConstRows keys = writes_;
+    const float* const along_rows = key_major ? writes_[0] : buffers.tile.u[0];
+    const float* const along_columns = (key_major ? buffers.tile.u[0] : writes_[0]) + column;
     const float* const decays = decay_;
     const int tokens = written_tokens_;
     const auto update_block = [&]<int Rows>(Block<Rows>, int first) GDN_INLINE_LAMBDA {
       buffers.prefetcher.advance(Rows * N * tokens);
       Vec sums[Rows][N];
       const float* source = from.row(first) + column;
-      GDN_UNROLL
-      for (int r = 0; r < Rows; ++r, source += from.pitch) {
-        const Vec decay = splat(decays[first + r]);
+      const auto start = [&](const auto& decay) GDN_INLINE_LAMBDA {
         GDN_UNROLL
-        for (int n = 0; n < N; ++n) sums[r][n] = decay * load(source + n * kLanes);
+        for (int r = 0; r < Rows; ++r, source += from.pitch) {
+          GDN_UNROLL
+          for (int n = 0; n < N; ++n) sums[r][n] = decay(r, n) * load(source + n * kLanes);
+        }
+      };
+      if (key_major) {
+        start([&](int r, int /*n*/) GDN_INLINE_LAMBDA { return splat(decays[first + r]); });
+      } else {
+        start([&](int /*r*/, int n)
+                  GDN_INLINE_LAMBDA { return load(decays + column + n * kLanes); });
       }
-      accumulate<1, kPitch>(sums, keys[0] + first, buffers.tile.u[0] + column, kPitch, tokens);
+      accumulate<1, kPitch>(sums, along_rows + first, along_columns, kPitch, tokens);
       store_block(sums, to.row(first) + column, to.pitch);
     };
-    for_each_block<kProductRows, 2>(0, buffers.tile.key_dim, update_block);
+    for_each_block<kProductRows, 2>(0, key_major ? buffers.tile.key_dim : buffers.tile.columns,
+                                    update_block);
   }
 
  private:

@@ -2,18 +2,21 @@
 // ancestors. It needs no state per node, only the trail of each node's k, decay and u.
 #pragma once
 
-#include "cpu/simd/algorithms/chunked/chunked.hpp"
+#include "cpu/simd/algorithms/chunked/substitution.hpp"
 #include "cpu/simd/algorithms/replay.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
-template <class Products>
+template <class Form>
 class ChunkedTree {
+  using Products = typename Form::Products;
+  static constexpr int kTokens = Products::kTokens;
+
  public:
   struct alignas(64) Buffers {
-    float decayed[2 * kChunkTokens][kPitch];  // key_query times the decay since the incoming state
-    int16_t paths[kChunkTokens][GDN_MAX_DRAFTS];
-    Coupling couplings[kChunkTokens][GDN_MAX_DRAFTS];
+    float decayed[2 * kTokens][kPitch];  // key_query times the decay since the incoming state
+    int16_t paths[kTokens][GDN_MAX_DRAFTS];
+    Coupling couplings[kTokens][GDN_MAX_DRAFTS];
   };
 
   struct Scratch {
@@ -43,27 +46,40 @@ class ChunkedTree {
     return saving >= 0;
   }
 
-  ChunkedTree(const Job& job, const Scratch& scratch, int member)
+  ChunkedTree(const Job& job, const Scratch& scratch, const Products& products, int member)
       : job_(job),
         problem_(job.problem),
         scratch_(scratch),
         buffers_(*scratch.buffers),
         tile_(job.buffers.tile),
+        products_(products),
         member_(member),
         states_(job.states(GDN_STATE_LAYOUT_KV)) {}
 
   void run() const {
     const Sequence& sequence = job_.task.sequence;
     job_.begin_step(member_, 0, sequence.length);
-    const State incoming =
-        job_.incoming(states_, job_.io.head(member_), states_.in_scratch(scratch_.states[0]));
+    const int head = job_.io.head(member_);
+    const State incoming = job_.incoming(states_, head, states_.in_scratch(scratch_.states[0]));
 
-    for (int first = 0; first < sequence.length; first += kChunkTokens) run_tile(first, incoming);
+    for (int first = 0; first < sequence.length; first += kTokens) run_tile(first, incoming);
 
+    const gdn_state_layout layout =
+        job_.snapshots.size() > 0 ? job_.snapshot_layout() : GDN_STATE_LAYOUT_KV;
+    const States states = job_.states(layout);
+    const State from = layout == GDN_STATE_LAYOUT_KV
+                           ? incoming
+                           : job_.incoming(states, head, states.in_scratch(scratch_.states[0]));
+    const auto save = [&](int64_t node, const Tensor& tensor, int64_t slot) {
+      if (!tensor || slot < 0) return;
+      const State to = states.target(tensor, slot, head, states.in_scratch(scratch_.states[1]));
+      const std::span<const int16_t> path = path_to(node, *this, buffers_.paths[0]);
+      states.save(tensor, slot, head, replay(path, *this, layout, from, to, job_.buffers));
+    };
     for (size_t i = 0; i < job_.snapshots.size(); ++i) {
-      save(job_.snapshots.token(i), incoming, problem_.snapshots, job_.snapshots.slot(i));
+      save(job_.snapshots.token(i), problem_.snapshots, job_.snapshots.slot(i));
     }
-    save(sequence.length - 1, incoming, problem_.state_out, sequence.write_slot);
+    save(sequence.length - 1, problem_.state_out, sequence.write_slot);
   }
 
   // For `path_to` and `replay`.
@@ -86,18 +102,17 @@ class ChunkedTree {
   void run_tile(int first, State incoming) const {
     job_.io.load_keys(first, job_.tokens_from(first));
     job_.io.load_values(member_, first);
-    std::span<const int16_t> paths[kChunkTokens];
+    std::span<const int16_t> paths[kTokens];
     for (int t = 0; t < tile_.tokens; ++t) {
       copy_row(key(first + t), tile_.key(t), tile_.key_dim);
       copy_row(decay(first + t), tile_.decay[t], tile_.key_dim);
       paths[t] = path_to(first + t, *this, buffers_.paths[t]);
       couple(t, paths[t]);
     }
-    if (first == 0)
-      job_.begin_arithmetic(Chunked<Products>::work(job_.task.sequence.length, false));
-    Products products(job_.buffers);
+    if (first == 0) job_.begin_arithmetic(Form::work(job_.task.sequence.length, false));
+    Products products = products_;
     products.pack_reads(buffers_.decayed);
-    for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
+    for_each_span<Products::kSpanVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
       const auto finish = [&](int t, Vec(&recalled)[N], Vec(&output)[N]) GDN_INLINE_LAMBDA {
         const auto ancestor_u = [&](int i) { return u(paths[t][i]); };
         const int ancestors = static_cast<int>(paths[t].size()) - 1;
@@ -136,20 +151,12 @@ class ChunkedTree {
     }
   }
 
-  void save(int64_t node, State incoming, const Tensor& tensor, int64_t slot) const {
-    if (!tensor || slot < 0) return;
-    const int head = job_.io.head(member_);
-    const State target = states_.target(tensor, slot, head, states_.in_scratch(scratch_.states[1]));
-    states_.save(tensor, slot, head,
-                 replay(path_to(node, *this, buffers_.paths[0]), *this, GDN_STATE_LAYOUT_KV,
-                        incoming, target, job_.buffers));
-  }
-
   const Job& job_;
   const Problem& problem_;
   const Scratch& scratch_;
   Buffers& buffers_;
   Tile& tile_;
+  Products products_;
   int member_;
   States states_;
 };

@@ -23,6 +23,8 @@ class Recurrent {
 
   static gdn_state_layout layout(const Options& options) { return options.state_layout; }
 
+  static constexpr bool kReadsDecayRows = true;
+
   // In passes over the state.
   static constexpr int64_t work(int64_t tokens, bool /*updates*/) { return tokens + 1; }
 
