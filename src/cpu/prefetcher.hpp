@@ -45,9 +45,8 @@ class Prefetcher {
   void add_rows(const std::byte* first_row, int64_t row_bytes, int64_t rows, int64_t pitch) {
     const auto address = reinterpret_cast<uintptr_t>(first_row);
     const int64_t lines = (address % kCacheLine + row_bytes + kCacheLine - 1) / kCacheLine;
-    const int64_t together = rows > kMostRows ? kRowsOfLongTile : rows;
-    for (int64_t first = 0; first < rows && size_ < kCapacity; first += together) {
-      const int64_t count = std::min(together, rows - first);
+    for (int64_t first = 0; first < rows && size_ < kCapacity; first += kRowsTogether) {
+      const int64_t count = std::min(kRowsTogether, rows - first);
       regions_[size_++] = {address + first * pitch, static_cast<uintptr_t>(pitch), count, lines};
       lines_ += count * lines;
     }
@@ -105,9 +104,8 @@ class Prefetcher {
 
  private:
   static constexpr int kCapacity = 80;
-  // A tile longer than kMostRows is fetched a few rows at a time. All at once they would take every
-  // buffer that ordinary loads need.
-  static constexpr int kMostRows = 12, kRowsOfLongTile = 4;
+  // More requests at once would take the buffers that ordinary loads need.
+  static constexpr int64_t kRowsTogether = 4;
 
   static constexpr int kFractionBits = 24;
 

@@ -153,6 +153,24 @@ TEST_F(Command, InfoListsTheRegistry) {
   }
 }
 
+TEST_F(Command, InfoSaysWhichKernelAPromptTakesAndWhy) {
+  const Json choices = json("info").at("choices");
+  EXPECT_EQ(column(choices, "precision"), (Names{"precise", "fast", "reproducible"}));
+  EXPECT_TRUE(column(choices, "kernel")[1].ends_with("chunked"));
+  EXPECT_TRUE(gdnkit("info").prints("needs token-by-token arithmetic"));
+  EXPECT_TRUE(gdnkit("info", "GDNKIT_KERNEL=portable-chunked").prints("cannot serve this plan"));
+}
+
+TEST_F(Command, BenchComparesAKernelForFastWithTheChoiceForPrecise) {
+  const Names kernels = available(GDN_DEVICE_CPU);
+  if (kernels.back() != "amx-model-chunked") GTEST_SKIP() << "the model needs AVX-512";
+  const Json results = json(
+                           "bench --kernel amx-model-chunked --workload prefill-fast --tokens 8 "
+                           "--threads 1 --seconds 0.01 --set key_heads=1 --set value_heads=1")
+                           .at("results");
+  EXPECT_EQ(column(results, "kernel"), Names{"amx-model-chunked"});
+}
+
 TEST_F(Command, RunWritesTheAnswers) {
   for (const auto& entry : std::filesystem::directory_iterator(path("cases"))) {
     const harness::Case c = harness::read_case(entry.path());

@@ -15,8 +15,7 @@ bool is_gpu(const Request& request) {
 
 int64_t default_tokens(const Request& request, const Workload& workload) {
   if (workload.phase == Phase::kDecode) return 1;
-  if (workload.phase == Phase::kDrafts)
-    return workload.name.find("tree") == std::string::npos ? 4 : 16;
+  if (workload.phase == Phase::kDrafts) return workload.drafts;
   if (request.device == GDN_DEVICE_EMULATOR) return 80;
   return is_gpu(request) ? 8192 : 2048;
 }

@@ -23,6 +23,7 @@ struct Workload {
   // Turns the phase's plain call into this workload.
   void (*adapt)(harness::Recipe&, const harness::Model&) = nullptr;
   void (*edit)(harness::Case&) = nullptr;
+  int64_t drafts = 4;  // unless the request gives a length
   gdn_dtype state_dtype = GDN_F32;
   std::optional<harness::CompactFormat> compact = {};
 };

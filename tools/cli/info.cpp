@@ -22,6 +22,18 @@ std::string availability(bool available, const std::string& reason) {
   return available ? "yes" : "no: " + reason;
 }
 
+// The CPU's kernel for a long prompt, and the reason.
+Row choice_for_a_prompt(const char* precision) try {
+  gdnkit::Config config;
+  config.key_heads = config.value_heads = 1;
+  config.key_dim = config.value_dim = 128;
+  config.set("precision", precision);
+  const gdnkit::KernelInfo chosen = gdnkit::Plan(config).kernel_for(2048);
+  return {precision, chosen.name, chosen.reason};
+} catch (const gdnkit::Error& forced_kernels_refusal) {
+  return {precision, "none", forced_kernels_refusal.what()};
+}
+
 }  // namespace
 
 ExitStatus info(const Arguments& arguments) {
@@ -53,14 +65,24 @@ ExitStatus info(const Arguments& arguments) {
         {kernel.name, device, kernel.algorithm, availability(available, kernel.reason)});
   }
 
+  std::vector<Record> choices;
+  std::vector<Row> choice_rows = {{"precision", "a prompt on the CPU", "why"}};
+  for (const char* precision : {"precise", "fast", "reproducible"}) {
+    const Row& row = choice_rows.emplace_back(choice_for_a_prompt(precision));
+    choices.push_back({{"precision", row[0]}, {"kernel", row[1]}, {"reason", row[2]}});
+  }
+
   if (arguments.json) {
-    print_json({{"version", gdn_version()}}, {{"devices", devices}, {"kernels", kernels}});
+    print_json({{"version", gdn_version()}},
+               {{"devices", devices}, {"kernels", kernels}, {"choices", choices}});
     return kFine;
   }
   std::printf("gdnkit %s\n\n", gdn_version());
   print_table("ll", device_rows);
   std::puts("");
   print_table("llll", kernel_rows);
+  std::puts("");
+  print_table("lll", choice_rows);
   if (!target.kernels.empty()) {
     std::printf("\nGDNKIT_KERNEL forces %s.\n", target.kernels.front().c_str());
   }

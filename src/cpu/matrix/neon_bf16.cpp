@@ -6,12 +6,18 @@
 
 #include "cpu/prelude.hpp"
 
+#if defined(__clang__)
+GDN_BEGIN_TARGET("bf16")
+#else
+GDN_BEGIN_TARGET("+bf16")
+#endif
+
 namespace gdn::cpu {
 namespace {
 
-// In assembly, since compilers disagree on how one function may ask for the extension.
+// In assembly, since Clang 14 declares the intrinsic only if the whole file may use the extension.
 GDN_INLINE void add_product(float32x4_t& sums, float32x4_t left, float32x4_t right) {
-  asm(".arch armv8.2-a+bf16\n\tbfmmla %0.4s, %1.8h, %2.8h" : "+w"(sums) : "w"(left), "w"(right));
+  asm("bfmmla %0.4s, %1.8h, %2.8h" : "+w"(sums) : "w"(left), "w"(right));
 }
 
 constexpr int kSide = 8;  // of the sums that stay in registers
@@ -57,5 +63,7 @@ void multiply(const MatrixProduct& product) {
 const MatrixUnit kNeonBf16 = {multiply};
 
 }  // namespace gdn::cpu
+
+GDN_END_TARGET
 
 #endif
