@@ -219,7 +219,8 @@ typedef struct gdn_kernel_info {
 
 GDN_API void gdn_kernel_info_init(gdn_kernel_info* info, size_t size);
 
-/* The kernels of this build, whether or not this machine can run them. */
+/* The kernels of this build, whether or not this machine can run them. To find out for AMX,
+ * gdn_kernel_at asks Linux for it, as a plan with GDN_PRECISION_FAST does. */
 GDN_API int32_t gdn_kernel_count(void);
 GDN_API gdn_status gdn_kernel_at(int32_t index, gdn_kernel_info* info);
 

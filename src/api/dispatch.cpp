@@ -29,10 +29,9 @@ class Contest {
     if (backend.device != request_.device) return false;
     if (backend.base == nullptr) return backend.why_unavailable() == nullptr;
     // An extension's absence is worth telling. Asking for one can change the process, as with AMX,
-    // so only a plan that could use it does.
+    // so a plan that could not use it does not.
     const char* why = why_unsupported(kernel, request_.options);
     if (why == nullptr) why = backend.why_unavailable();
-    if (why == nullptr && backend.why_slow != nullptr) why = backend.why_slow();
     return why == nullptr || pass_over(why);
   }
 
@@ -41,6 +40,7 @@ class Contest {
     if (!operation_.is_in(kernel.operations)) {
       return pass_over("the kernels before it do not serve this operation");
     }
+    const Backend& backend = *kernel.backend;
     const int64_t longest = trees_ ? kernel.largest_tree : INT64_MAX;
     if (lengths_.shortest > longest) return pass_over("the tree is too large for one chunk");
     const bool has_threshold = kernel.faster_from != nullptr && &kernel != request_.forced;
@@ -48,7 +48,12 @@ class Contest {
         has_threshold ? kernel.faster_from(request_.options, request_.tuning) : 0;
     if (lengths_.shortest < shortest) {
       lengths_.longest = std::min(lengths_.longest, shortest - 1);
-      return pass_over("the sequence is too short for chunks to be faster");
+      return pass_over(backend.base != nullptr
+                           ? "the sequence is too short for a matrix unit to be faster"
+                           : "the sequence is too short for chunks to be faster");
+    }
+    if (backend.why_slow != nullptr && &kernel != request_.forced) {
+      if (const char* why = backend.why_slow()) return pass_over(why);
     }
     lengths_.longest = std::min(lengths_.longest, longest);
     return true;

@@ -17,7 +17,7 @@ constexpr CpuCode kOnUnit = {
 inline const char* why_not_in_bf16(const Options& options) {
   return options.precision == GDN_PRECISION_FAST
              ? nullptr
-             : "matrix units take long sequences only with precision=fast";
+             : "a matrix unit, if any, takes long sequences only with precision=fast";
 }
 
 // A few tokens do not earn the packing of the state.

@@ -82,8 +82,8 @@ Element* elements_of(const gdn_view& view) {
 }
 
 // The CPU kernels that this machine can run.
+std::vector<const char*> cpu_kernel_names();
 // With precision=fast, if the kernel serves no other.
 void force(gdnkit::Config& config, const char* kernel);
-std::vector<const char*> cpu_kernel_names();
 
 }  // namespace api_test

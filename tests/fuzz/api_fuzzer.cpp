@@ -51,7 +51,7 @@ Rig valid_rig(Dice& dice) {
   const int value_heads = key_heads * (1 + dice.below(3));
   const int key_dim = 1 + dice.below(9);
   Rig rig(key_heads, value_heads, key_dim, 1 + dice.below(9));
-  rig.config.kernel = kernels[dice.below(kernels.size())];
+  force(rig.config, kernels[dice.below(kernels.size())]);
   rig.config.head_map = dice.below(2);
   rig.config.state_layout = dice.below(2);
   rig.config.per_channel_gate = dice.below(2);

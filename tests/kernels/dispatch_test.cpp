@@ -69,11 +69,13 @@ PLAIN_TEST(dispatch, an_extension_says_why_it_is_not_taken_and_leaves_the_rest_t
                                               .why_slow = [] { return slow; }};
   gdn::Kernel kernels[] = {kMadeUp[1], kMadeUp[2], kMadeUp[3]};
   kernels[0].backend = &kExtension;
-  const auto choice = [&](gdn_precision precision, gdn_operation operation, bool forced = false) {
+  const auto choice = [&](gdn_precision precision, gdn_operation operation, bool forced = false,
+                          int64_t length = 100) {
     const gdn::Options options{.precision = precision};
     const gdn::Route route(kernels, {options, GDN_DEVICE_CPU, forced ? kernels : nullptr, "forced"},
                            gdn::kOperations[operation], false);
-    return route.choice_for(100).kernel->name + (": " + std::string(route.choice_for(100).reason));
+    return route.choice_for(length).kernel->name +
+           (": " + std::string(route.choice_for(length).reason));
   };
   asked = 0;
   missing = "missing";
@@ -85,6 +87,9 @@ PLAIN_TEST(dispatch, an_extension_says_why_it_is_not_taken_and_leaves_the_rest_t
   expect(choice(GDN_PRECISION_FAST, GDN_OPERATION_RUN) == "chunked: slow", "slow");
   expect(choice(GDN_PRECISION_FAST, GDN_OPERATION_RUN, true) == "matrix: forced", "forced");
   expect(choice(GDN_PRECISION_FAST, GDN_OPERATION_COMMIT, true).starts_with("recurrent"), "commit");
+  expect(choice(GDN_PRECISION_FAST, GDN_OPERATION_RUN, false, 5)
+             .ends_with("for a matrix unit to be faster"),
+         "short");
   slow = nullptr;
   expect(choice(GDN_PRECISION_FAST, GDN_OPERATION_RUN).starts_with("matrix"), "available");
 }

@@ -23,6 +23,23 @@ CPU_KERNEL_TEST(bf16_operands_are_rounded_without_bias) {
   }
 }
 
+// This key is longer in bf16, enough to grow the state by 0.6% a token.
+CPU_KERNEL_TEST(a_repeated_key_with_a_beta_of_two_stays_bounded) {
+  constexpr int64_t kTokens = 1000;
+  for (const bool per_channel : {false, true}) {
+    Recipe recipe{
+        .key_heads = 1, .value_heads = 1, .key_dim = 2, .value_dim = 1, .lengths = {kTokens}};
+    recipe.per_channel_gate = per_channel;
+    Case c = generate(recipe);
+    for (int64_t i = 0; i < 2 * kTokens; ++i) c.inputs["k"].set(i, i % 2 == 0 ? 0.6F : 0.8F);
+    for (const auto& [name, value] :
+         {std::pair{"beta", 2.F}, {"g", 0.F}, {"v", 0.F}, {"initial_state", 1.F}}) {
+      c.inputs[name] = Tensor::filled(c[name].shape(), value);
+    }
+    expect_values(kernel.run(c)["final_state"].floats(), {1, 1}, 0.05);
+  }
+}
+
 // Tile 0 has 2 rows of 3 words, tile 1 has 2 of 4, and tile 2 has 4 of 3.
 constexpr TileConfig kSmallTiles = {1, 0, {}, {12, 16, 12}, {2, 2, 4}};
 

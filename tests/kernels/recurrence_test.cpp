@@ -47,7 +47,9 @@ KERNEL_TEST(extreme_head_sizes) {
   if (!kernel.is_slow()) sizes.insert(sizes.end(), {{512, 512}, {511, 509}, {256, 256}});
   for (const Shape& dims : sizes) {
     for (const char* layout : {"kv", "vk"}) {
-      Recipe recipe{.key_dim = dims[0], .value_dim = dims[1], .lengths = {kernel.scaled(13, 7), 1}};
+      const int64_t length = kernel.is_only_fast() ? 35 : kernel.scaled(13, 7);
+      Recipe recipe{.key_dim = dims[0], .value_dim = dims[1], .lengths = {length, 1}};
+      if (kernel.device() == GDN_DEVICE_CPU) recipe.snapshot_at = {4};
       recipe.options["state_layout"] = layout;
       recipe.per_channel_gate = random.one_in(2);
       if (kernel.serves(recipe)) kernel.check(generate(recipe), guarded());

@@ -50,30 +50,24 @@ class Amx {
   // Tiles 0 to 3 hold the sums of 32 rows, 4 and 5 are from the left and 6 and 7 from the right.
   static void multiply(const MatrixProduct& product) {
     const MatrixProduct p = product;
-    for (int row = 0; row < p.rows; row += kRowBlock) {
-      const float* left = p.left + row * p.left_pitch;
-      float* sums = p.sums + row * kUnitColumns;
-      Tiles::zero(kTmm<0>);
-      Tiles::zero(kTmm<1>);
-      Tiles::zero(kTmm<2>);
-      Tiles::zero(kTmm<3>);
-      for (int i = 0; i < p.depth; i += kDepthBlock) {
-        if (row == 0 || p.depth > kDepthBlock) {
-          Tiles::load(kTmm<6>, p.right + i * kUnitColumns, kUnitColumns);
-          Tiles::load(kTmm<7>, p.right + i * kUnitColumns + kSide, kUnitColumns);
-        }
-        Tiles::load(kTmm<4>, left + i, p.left_pitch);
-        Tiles::multiply_add(kTmm<0>, kTmm<4>, kTmm<6>);
-        Tiles::multiply_add(kTmm<1>, kTmm<4>, kTmm<7>);
-        Tiles::load(kTmm<5>, left + kSide * p.left_pitch + i, p.left_pitch);
-        Tiles::multiply_add(kTmm<2>, kTmm<5>, kTmm<6>);
-        Tiles::multiply_add(kTmm<3>, kTmm<5>, kTmm<7>);
-      }
-      Tiles::store(kTmm<0>, sums, kUnitColumns);
-      Tiles::store(kTmm<1>, sums + kSide, kUnitColumns);
-      Tiles::store(kTmm<2>, sums + kSide * kUnitColumns, kUnitColumns);
-      Tiles::store(kTmm<3>, sums + kSide * kUnitColumns + kSide, kUnitColumns);
+    Tiles::zero(kTmm<0>);
+    Tiles::zero(kTmm<1>);
+    Tiles::zero(kTmm<2>);
+    Tiles::zero(kTmm<3>);
+    for (int i = 0; i < p.depth; i += kDepthBlock) {
+      Tiles::load(kTmm<4>, p.left + i, p.left_pitch);
+      Tiles::load(kTmm<6>, p.right + i * kUnitColumns, kUnitColumns);
+      Tiles::multiply_add(kTmm<0>, kTmm<4>, kTmm<6>);
+      Tiles::load(kTmm<7>, p.right + i * kUnitColumns + kSide, kUnitColumns);
+      Tiles::multiply_add(kTmm<1>, kTmm<4>, kTmm<7>);
+      Tiles::load(kTmm<5>, p.left + kSide * p.left_pitch + i, p.left_pitch);
+      Tiles::multiply_add(kTmm<2>, kTmm<5>, kTmm<6>);
+      Tiles::multiply_add(kTmm<3>, kTmm<5>, kTmm<7>);
     }
+    Tiles::store(kTmm<0>, p.sums, kUnitColumns);
+    Tiles::store(kTmm<1>, p.sums + kSide, kUnitColumns);
+    Tiles::store(kTmm<2>, p.sums + kSide * kUnitColumns, kUnitColumns);
+    Tiles::store(kTmm<3>, p.sums + kSide * kUnitColumns + kSide, kUnitColumns);
   }
 
   // After 350 ns without a product, Sapphire Rapids takes 300 ns over the next one.

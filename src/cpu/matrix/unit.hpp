@@ -7,7 +7,7 @@ namespace gdn::cpu {
 
 // Operands are made of pairs: two bf16 numbers along the depth of the sum, in the room of a float.
 // A unit may work on whole blocks, so an operand's depth is filled with zeros to kDepthBlock pairs,
-// and `left` and `sums` have room for a multiple of kRowBlock rows.
+// and `left` and `sums` have room for kRowBlock rows.
 constexpr int kUnitColumns = 32;
 constexpr int kDepthBlock = 16;
 constexpr int kRowBlock = 32;
@@ -16,7 +16,7 @@ constexpr int kRowBlock = 32;
 struct MatrixProduct {
   const float* left;  // [rows][left_pitch]
   int left_pitch;
-  int rows;
+  int rows;            // at most kRowBlock
   const float* right;  // [depth][kUnitColumns]
   int depth;           // in pairs
   float* sums;         // [rows][kUnitColumns]
@@ -31,7 +31,7 @@ struct MatrixUnit {
   void (*multiply)(const MatrixProduct&);
   void (*enter)(Saved&) = nullptr;
   void (*leave)(const Saved&) = nullptr;
-  // For a unit that powers down between products, if it has no call for a few hundred cycles.
+  // For a unit that powers down between products, within a few hundred cycles.
   void (*keep_awake)() = [] {};
 };
 

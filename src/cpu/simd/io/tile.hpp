@@ -27,7 +27,7 @@ using ConstRows = const float (*)[kPitch];
 // A few tokens of one value head in fp32, with every option applied. The algorithms see only this.
 struct alignas(64) Tile {
   float key_query[2 * kTileTokens][kPitch];  // k and scaled q of each token, in turn
-  float decay[kTileTokens][kPitch];          // exp(g) by key channel; a scalar gate is repeated
+  float decay[kTileTokens][kPitch];          // exp(g) by key channel; a scalar gate may be repeated
   float u[kTileTokens][kPitch];
   float output_copy[kTileTokens][kPitch];
   float beta[kPaddedTokens];

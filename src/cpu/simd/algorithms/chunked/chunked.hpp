@@ -10,14 +10,14 @@ namespace gdn::cpu::GDN_ISA {
 //   Scratch, work, prepare_keys   as in an algorithm
 //   Products, products()          its projection of the state alone, for trees
 //   solve_tile(from, to)          every u and o, and the state after the tile unless `to` is null
-//   state_after(tokens, ...)      then, the state after the tile's first tokens
-//   kUpdatesEitherLayout          whether that may be a vk state
+//   state_after(tokens, ...)      then, the state after the tile's first tokens, in either layout
+//   kUpdatesWithinLayout          whether it needs `from` in that layout too, else in kv
 template <class Form>
 class Chunked {
  public:
   struct Scratch {
     Scratch(Arena& arena, const Options& options)
-        : form(arena, options), snapshot(arena, options, Form::kUpdatesEitherLayout ? 2 : 1) {}
+        : form(arena, options), snapshot(arena, options, Form::kUpdatesWithinLayout ? 2 : 1) {}
 
     typename Form::Scratch form;
     StateBuffers snapshot;
@@ -43,10 +43,9 @@ class Chunked {
     if (!has_snapshots) return step.to;
 
     const Tensor& snapshots = job_.problem.snapshots;
-    const bool key_major =
-        !Form::kUpdatesEitherLayout || job_.snapshot_layout() == GDN_STATE_LAYOUT_KV;
+    const bool key_major = job_.snapshot_layout() == GDN_STATE_LAYOUT_KV;
     const States states = job_.states(key_major ? GDN_STATE_LAYOUT_KV : GDN_STATE_LAYOUT_VK);
-    const State from = key_major
+    const State from = key_major || !Form::kUpdatesWithinLayout
                            ? step.from
                            : states.transposed(step.from, states.in_scratch(scratch_.snapshot[1]));
     const State spare = states.in_scratch(scratch_.snapshot[0]);

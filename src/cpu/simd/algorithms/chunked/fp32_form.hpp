@@ -9,7 +9,7 @@ namespace gdn::cpu::GDN_ISA {
 class Fp32Form {
  public:
   using Products = Fp32Products;
-  static constexpr bool kUpdatesEitherLayout = true;
+  static constexpr bool kUpdatesWithinLayout = true;
 
   struct Scratch {
     Scratch(Arena& arena, const Options& /*options*/) : wy(arena.take<WyForm::Buffers>()) {}

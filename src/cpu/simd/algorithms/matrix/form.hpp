@@ -11,7 +11,7 @@ class MatrixForm {
  public:
   using Products = MatrixProducts;
   static constexpr int kTokens = Products::kTokens;
-  static constexpr bool kUpdatesEitherLayout = false;
+  static constexpr bool kUpdatesWithinLayout = false;
 
   struct alignas(64) Buffers {
     PairProducts<kTokens> pairs;
@@ -61,6 +61,7 @@ class MatrixForm {
       fill_row(buffers_.since_start, kTokens, 1);
     } else {
       decay_products();
+      limit_betas();
     }
     if (to.data != nullptr) prepare_writes(tile_.tokens);
     job_.begin_arithmetic(work(0, to.data != nullptr));  // anew, for what is left to fetch
@@ -70,14 +71,15 @@ class MatrixForm {
       for_each_span<std::min(N, 2)>(N * kLanes, [&]<int M>(Block<M>, int first) {
         substitute<M>(sums.data + first, column + first);
       });
-      if (to.data != nullptr) update<N>(from, to, column);
+      if (to.data != nullptr) update<N>(from, to, column, true);
     });
   }
 
-  void state_after(int tokens, State from, State to, bool /*key_major*/) {
+  void state_after(int tokens, State from, State to, bool key_major) {
     prepare_writes(tokens);
-    for_each_span<kUnitVectors>(tile_.columns,
-                                [&]<int N>(Block<N>, int column) { update<N>(from, to, column); });
+    for_each_span<kUnitVectors>(tile_.columns, [&]<int N>(Block<N>, int column) {
+      update<N>(from, to, column, key_major);
+    });
   }
 
  private:
@@ -106,6 +108,17 @@ class MatrixForm {
     }
   }
 
+  // A token scales what its key recalls by 1 - beta k . k. Rounding may have lengthened the key,
+  // and with beta near 2 a repeated one would then grow without bound.
+  void limit_betas() const {
+    for (int t = 0; t < tile_.tokens; ++t) {
+      const float rounded = buffers_.products[2 * t][t];
+      if (tile_.beta[t] * rounded > 1.95F) {
+        tile_.beta[t] *= std::min(1.0F, sum_of_squares(tile_.key(t), tile_.key_dim) / rounded);
+      }
+    }
+  }
+
   // A scalar decay goes with u, so that the packed keys last for the whole group.
   void prepare_writes(int tokens) {
     if (per_channel_) {
@@ -124,8 +137,9 @@ class MatrixForm {
   }
 
   template <int N>
-  void update(State from, State to, int column) const {
-    products_.update<N>(from, to, column, written_tokens_, buffers_.to_end, buffers_.total_decay);
+  void update(State from, State to, int column, bool key_major) const {
+    products_.update<N>(from, to, column, key_major, written_tokens_, buffers_.to_end,
+                        buffers_.total_decay);
   }
 
   template <int N>

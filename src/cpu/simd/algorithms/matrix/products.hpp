@@ -72,7 +72,7 @@ class MatrixProducts {
       if (i % (2 * kDepthBlock) == 0) buffers_.matrix_unit->keep_awake();
       buffers_.prefetcher.advance(2 * kLanes * vectors);
       float* to = scratch_.panel + i * kUnitColumns;
-      const float* from = state.row(2 * i) + column;
+      const float* from = state.row(2 * i < key_dim ? 2 * i : 0) + column;
       const int64_t pitch = state.pitch;
       const auto pack = [&](const auto& rows, const auto& span) GDN_INLINE_LAMBDA {
         for (int j = 0; j < kLanes; j += 2, to += 2 * kUnitColumns, from += 2 * pitch) {
@@ -139,9 +139,10 @@ class MatrixProducts {
   }
 
   // to = diag(decays) from + writes^T diag(factors) u. The factors include kRoundUp.
+  // `to` alone may be a vk state.
   template <int N>
-  [[gnu::noinline]] void update(State from, State to, int column, int tokens, const float* factors,
-                                const float* decays) const {
+  [[gnu::noinline]] void update(State from, State to, int column, bool key_major, int tokens,
+                                const float* factors, const float* decays) const {
     float* const panel = scratch_.panel;
     float* const sums = scratch_.sums;
     for (int t = 0; t < kTokens; t += 4) {
@@ -166,10 +167,17 @@ class MatrixProducts {
       }
       if (next == 0) continue;
       const int first = next - kRowBlock;
-      const float* sum = sums_of(first);
-      for (int r = first; r < std::min(next, key_dim); ++r, sum += kUnitColumns) {
-        fma(VecArray<N>::load(from.row(r) + column), decays[r], VecArray<N>::load(sum))
-            .store(to.row(r) + column);
+      const int rows = std::min(kRowBlock, key_dim - first);
+      const Matrix block = {sums_of(first), kUnitColumns};
+      const Matrix result = key_major ? Matrix{to.row(first) + column, to.pitch} : block;
+      for (int r = 0; r < rows; ++r) {
+        fma(VecArray<N>::load(from.row(first + r) + column), decays[first + r],
+            VecArray<N>::load(block.row(r)))
+            .store(result.row(r));
+      }
+      for (int c = 0; !key_major && c < N * kLanes; c += kLanes) {
+        transpose_strip({block.data + c, kUnitColumns}, kLanes * kUnitColumns,
+                        {to.row(column + c) + first, to.pitch}, kLanes, rows / kLanes);
       }
       buffers_.prefetcher.advance(kRowBlock * N);
     }
