@@ -127,8 +127,8 @@ class Recurrent {
   }
 
   template <class F, template <int> class Sweep, int N>
-  void run_span(int first, int end, StateOf<F> from, StateOf<F> work, StateOf<F> to,
-                int column) const {
+  void run_span(int first, int end, const StateOf<F>& from, const StateOf<F>& work,
+                const StateOf<F>& to, int column) const {
     Pass<F> pass{};
     pass.from = pass.to = from;
     pass.key_dim = tile_.key_dim;
@@ -146,8 +146,11 @@ class Recurrent {
       finish_token(t, by_key, by_query, buffers_.query_dot_key[t], column, tile_);
       F::prepare_factors(tile_.u[t] + column, N * kLanes);
       const bool last = t + 1 == end;
-      pass.from = t == first ? from : work;
-      pass.to = last ? to : work;
+      // Field by field: a wider load would wait for every store of the pass before.
+      const StateOf<F>& source = t == first ? from : work;
+      const StateOf<F>& target = last ? to : work;
+      pass.from = {source.data, source.pitch};
+      pass.to = {target.data, target.pitch};
       pass.decay = tile_.decay[t];
       pass.key = tile_.key(t);
       pass.probes = buffers_.probes + 2 * (t + 1);

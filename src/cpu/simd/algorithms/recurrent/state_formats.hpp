@@ -12,7 +12,14 @@ struct InOrder {
   using Ordered = InOrder;
   static constexpr int kGroup = 1;
 
-  GDN_INLINE static void read(const Element* from, Vec (&x)[1]) { x[0] = Format<Type>::read(from); }
+  GDN_INLINE static void read(const Element* from, Vec (&x)[1]) {
+    if constexpr (Type == GDN_F32) {
+      // Or GCC loads it once for each use, and each load waits for the second-level cache.
+      x[0] = *reinterpret_cast<const volatile UnalignedVec*>(from);
+    } else {
+      x[0] = Format<Type>::read(from);
+    }
+  }
   GDN_INLINE static void write(Element* to, const Vec (&x)[1]) { Format<Type>::write(to, x[0]); }
   GDN_INLINE static Vec operand(const float* row, int n) { return load(row + n * kLanes); }
   GDN_INLINE static Vec result(const Vec* sums, int n) { return sums[n]; }
