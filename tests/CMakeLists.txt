@@ -30,3 +30,12 @@ add_subdirectory(packaging)
 if(TARGET gdnkit_command)
   add_subdirectory(cli)
 endif()
+
+# One translation unit each is several times faster to build and to lint from scratch.
+option(GDNKIT_UNITY_TESTS "Compile the larger test programs and the harness as one file each" OFF)
+foreach(target kernel_tests api_tests command_tests gdnkit_harness)
+  if(TARGET ${target})
+    set_target_properties(${target} PROPERTIES
+      UNITY_BUILD ${GDNKIT_UNITY_TESTS} UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endforeach()

@@ -1,10 +1,22 @@
-set(isa_sources isa/avx2.cpp isa/avx512.cpp isa/neon.cpp isa/portable.cpp)
+set(isa_sources isa/neon.cpp isa/portable.cpp)
+foreach(isa AVX2 AVX512)
+  option(GDNKIT_${isa} "On x86, build the ${isa} kernels" ON)
+  string(TOLOWER isa/${isa}.cpp source)
+  if(GDNKIT_${isa})
+    list(APPEND isa_sources ${source})
+  else()
+    set_property(SOURCE kernels.cpp TARGET_DIRECTORY gdnkit_objects APPEND PROPERTY
+      COMPILE_DEFINITIONS GDN_WITHOUT_${isa})
+  endif()
+endforeach()
 target_sources(gdnkit_objects PRIVATE features.cpp kernels.cpp partition.cpp ${isa_sources}
   matrix/amx.cpp matrix/avx512_bf16.cpp matrix/neon_bf16.cpp)
 
 if(TARGET gdnkit_with_emulator)
   target_sources(gdnkit_with_emulator PRIVATE matrix/amx_model.cpp)
-  target_compile_definitions(gdnkit_with_emulator PRIVATE GDN_WITH_CPU_MODELS)
+  if(GDNKIT_AVX512)
+    target_compile_definitions(gdnkit_with_emulator PRIVATE GDN_WITH_CPU_MODELS)
+  endif()
 endif()
 
 # The loops are vectorised by hand. What the compiler adds is wide copies of structs that were just

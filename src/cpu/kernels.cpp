@@ -35,13 +35,13 @@ constexpr Kernel recurrent(const char* name, const Backend& backend, const CpuCo
 }
 
 #if defined(__x86_64__)
-constexpr Backend kAmxTiles = {
+[[maybe_unused]] constexpr Backend kAmxTiles = {
     .device = GDN_DEVICE_CPU, .why_unavailable = why_no_amx, .base = &kAvx512};
-constexpr Backend kAvx512Pairs = {.device = GDN_DEVICE_CPU,
-                                  .why_unavailable = why_no_avx512_bf16,
-                                  .base = &kAvx512,
-                                  .why_slow = why_avx512_bf16_is_slow};
-constexpr Backend kAvx2 = {GDN_DEVICE_CPU, why_no_avx2};
+[[maybe_unused]] constexpr Backend kAvx512Pairs = {.device = GDN_DEVICE_CPU,
+                                                   .why_unavailable = why_no_avx512_bf16,
+                                                   .base = &kAvx512,
+                                                   .why_slow = why_avx512_bf16_is_slow};
+[[maybe_unused]] constexpr Backend kAvx2 = {GDN_DEVICE_CPU, why_no_avx2};
 #elif defined(__aarch64__)
 constexpr Backend kNeon = {GDN_DEVICE_CPU, always_available};
 constexpr Backend kNeonBlocks = {
@@ -51,12 +51,16 @@ constexpr Backend kPortable = {GDN_DEVICE_CPU, always_available};
 
 constexpr Kernel kKernels[] = {
 #if defined(__x86_64__)
+#if !defined(GDN_WITHOUT_AVX512)
     on_matrix_unit("amx-chunked", kAmxTiles, kOnUnit<avx512::kMatrix, kAmx>),
     on_matrix_unit("avx512-bf16-chunked", kAvx512Pairs, kOnUnit<avx512::kMatrix, kAvx512Bf16>),
     chunked("avx512-chunked", kAvx512, avx512::kChunked),
     recurrent("avx512-recurrent", kAvx512, avx512::kRecurrent),
+#endif
+#if !defined(GDN_WITHOUT_AVX2)
     chunked("avx2-chunked", kAvx2, avx2::kChunked),
     recurrent("avx2-recurrent", kAvx2, avx2::kRecurrent),
+#endif
 #elif defined(__aarch64__)
     on_matrix_unit("neon-bf16-chunked", kNeonBlocks, kOnUnit<neon::kMatrix, kNeonBf16>),
     chunked("neon-chunked", kNeon, neon::kChunked),

@@ -34,8 +34,3 @@ add_kernel_tests(cpu.1 "cpu/*" GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=1)
 add_kernel_tests(emulator.0 "emulator/*" GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=0)
 add_kernel_tests(emulator.1 "emulator/*" GTEST_TOTAL_SHARDS=2 GTEST_SHARD_INDEX=1)
 add_kernel_tests(rest "-cpu/*:emulator/*")
-
-# One translation unit each builds several times faster, but leaves the linter nothing to work from.
-option(GDNKIT_UNITY_TESTS "Compile the kernel tests and the harness as one file each" OFF)
-set_target_properties(kernel_tests gdnkit_harness PROPERTIES
-  UNITY_BUILD ${GDNKIT_UNITY_TESTS} UNITY_BUILD_BATCH_SIZE 0)

@@ -111,6 +111,7 @@ const MatrixUnit kAmxModel = Amx<ModelTiles>::kUnit;
 
 }  // namespace gdn::cpu
 
+#if defined(GDN_WITH_CPU_MODELS)
 std::span<const gdn::Kernel> gdn::cpu_model_kernels() {
 #if defined(__x86_64__)
   using namespace cpu;
@@ -123,3 +124,4 @@ std::span<const gdn::Kernel> gdn::cpu_model_kernels() {
   return {};
 #endif
 }
+#endif

@@ -21,8 +21,8 @@ class TapRows {
  public:
   static bool serves(const Tensor& tensor) {
     return !tensor || tensor.channel_stride == 1 ||
-           ((tensor.channel_stride == Rows || tensor.channel_stride == kUsualWidth) &&
-            tensor.inner_stride == 1);
+           (tensor.channel_stride >= Rows &&
+            tensor.channel_stride <= (kMayHaveGaps ? Rows + 1 : Rows) && tensor.inner_stride == 1);
   }
 
   // Absent, like the tensor, if `slot` is negative.

@@ -74,6 +74,7 @@ class MatrixProducts {
       float* to = scratch_.panel + i * kUnitColumns;
       const float* from = state.row(2 * i < key_dim ? 2 * i : 0) + column;
       const int64_t pitch = state.pitch;
+      // `rows` are left of the state. Both arguments are constants in the usual case.
       const auto pack = [&](const auto& rows, const auto& span) GDN_INLINE_LAMBDA {
         for (int j = 0; j < kLanes; j += 2, to += 2 * kUnitColumns, from += 2 * pitch) {
           for (int c = 0; c < span * kLanes; c += kLanes) {
