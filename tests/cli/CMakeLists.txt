@@ -1,7 +1,8 @@
 # These start the command as a user would, and look only at what it prints and writes.
 find_package(nlohmann_json 3 REQUIRED)
 
-add_executable(command_tests against_test.cpp command_test.cpp shell.cpp wrong_kernel.cpp)
+add_executable(command_tests
+  against_test.cpp bench_test.cpp command_test.cpp shell.cpp wrong_kernel.cpp)
 target_link_libraries(command_tests PRIVATE
   gdnkit_harness nlohmann_json::nlohmann_json GTest::gtest_main)
 list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " launcher)
