@@ -109,6 +109,12 @@ class _Recorder(TorchDispatchMode):
         self._steps = steps
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with self:  # a real capture sees what lies inside these
+            if func.namespace == "gdnkit":
+                host = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+                return func.redispatch(host, *args, **kwargs or {})
+            if (parts := func.decompose(*args, **kwargs or {})) is not NotImplemented:
+                return parts
         if func is torch.ops.aten._local_scalar_dense.default:
             raise RuntimeError("reading a tensor on the host cannot be captured")
         if _copies_from_host(func, args):

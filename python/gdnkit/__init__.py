@@ -11,7 +11,9 @@ from gdnkit._dropin import (
     chunk_kda,
     fused_recurrent_gated_delta_rule,
     fused_recurrent_kda,
+    fused_recurrent_kda_fwd,
 )
+from gdnkit._gates import fused_gdn_gate, fused_kda_gate
 from gdnkit._operands import Indices, Operands, Pool
 from gdnkit._plan import Draft, Kernel, Plan, Precision, kernels
 
@@ -31,7 +33,10 @@ __all__ = [
     "chunk_gated_delta_rule",
     "chunk_kda",
     "distributed",
+    "fused_gdn_gate",
+    "fused_kda_gate",
     "fused_recurrent_gated_delta_rule",
     "fused_recurrent_kda",
+    "fused_recurrent_kda_fwd",
     "kernels",
 ]

@@ -7,6 +7,8 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from gdnkit._tracing import is_compiling
+
 
 class Array(Protocol):
     """A NumPy array or a PyTorch tensor."""
@@ -39,6 +41,13 @@ def device_of(array: Any) -> str:
     return "cpu" if isinstance(array, np.ndarray) or array.is_cpu else str(array.device)
 
 
+def namespace_of(array: Any) -> tuple[Any, dict[str, Any]]:
+    """NumPy or PyTorch, and the keywords that make an array beside this one."""
+    if isinstance(array, np.ndarray):
+        return np, {}
+    return sys.modules["torch"], {"device": array.device}
+
+
 def dtype_name(dtype: Any) -> str:
     """Of a NumPy or PyTorch type, or of a name."""
     return str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
@@ -48,11 +57,11 @@ def empty(like: Any, shape: tuple[int, ...], dtype: Any = None) -> Any:
     """A dense array of the kind and on the device of `like`. `dtype` is a type or its name."""
     if isinstance(like, np.ndarray):
         return _aligned_empty(shape, like.dtype if dtype is None else np.dtype(dtype))
-    if isinstance(dtype, str):
-        dtype = getattr(sys.modules["torch"], dtype)
     # PyTorch parses separate sizes in half the time of a tuple, but there has to be one. A keyword
     # adds a third.
     sizes = shape or [()]
+    if isinstance(dtype, str):
+        dtype = getattr(sys.modules["torch"], dtype)
     if dtype is None or dtype is like.dtype:
         return like.new_empty(*sizes)
     return like.new_empty(*sizes, dtype=dtype)
@@ -70,7 +79,25 @@ def constant(like: Any, shape: tuple[int, ...], value: float) -> Any:
     return np.broadcast_to(one, shape) if isinstance(one, np.ndarray) else one.expand(shape)
 
 
+def converted(array: Any, dtype: Any) -> Any:
+    """`dtype` is a type or its name."""
+    if isinstance(array, np.ndarray):
+        return array.astype(dtype_name(dtype), copy=False)
+    return array.to(getattr(sys.modules["torch"], dtype_name(dtype)))
+
+
+def reshaped(name: str, array: Any, shape: tuple[int, ...]) -> Any:
+    found = shape_of(name, array)
+    if found == shape:
+        return array
+    if math.prod(found) != math.prod(shape):
+        raise ValueError(f"{name}: found shape {list(found)}, expected {list(shape)}")
+    return array.reshape(shape)
+
+
 def indices(name: str, device: str, values: Sequence[Any]) -> Any:
+    if is_compiling():  # its stand-in for NumPy lacks much of what follows
+        return sys.modules["torch"].tensor(list(values), device=device).long()
     array = np.array(values)
     if array.size > 0 and array.dtype.kind != "i":
         raise TypeError(f"{name}: found a list of {array.dtype}, expected 64-bit integers")

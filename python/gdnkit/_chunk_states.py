@@ -1,12 +1,11 @@
 """flash-linear-attention's intermediate states: the one that enters each chunk."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from gdnkit._arrays import empty, full, shape_of
+from gdnkit._arrays import empty, full, namespace_of, shape_of
 from gdnkit._plan import Plan
 
 
@@ -24,9 +23,7 @@ def run_with_chunk_states(
     """
     k, initial_state, cu_seqlens = fields["k"], fields["state_in"], fields["cu_seqlens"]
     shape_of("k", k)
-    xp, place = (
-        (np, {}) if isinstance(k, np.ndarray) else (sys.modules["torch"], {"device": k.device})
-    )
+    xp, place = namespace_of(k)
     batch, length = fields["q"].shape[:2]
     if cu_seqlens is None:
         bounds = xp.arange(batch + 1, **place) * length

@@ -1,7 +1,8 @@
 """The forward functions of flash-linear-attention, with the signatures of fla-core 0.6.
 
 Each takes NumPy arrays or PyTorch tensors and returns the same kind. Beyond fla's keywords, each
-accepts `precision`, `kernel` and `max_seqlen`, as `Plan` and its calls do.
+accepts `precision`, `kernel` and `max_seqlen`, as `Plan` and its calls do. The recurrent ones all
+take the pooled states of `fused_recurrent_kda_fwd`.
 """
 
 from typing import Any
@@ -104,6 +105,7 @@ def fused_recurrent_gated_delta_rule(
         beta_sigmoid=use_beta_sigmoid_in_kernel,
         allow_neg_eigval=allow_neg_eigval,
         state_v_first=state_v_first,
+        g_name="g" if gk is None else "gk",
     )
 
 
@@ -191,6 +193,60 @@ def fused_recurrent_kda(
         allow_neg_eigval=allow_neg_eigval,
         state_v_first=state_v_first,
     )
+
+
+def fused_recurrent_kda_fwd(
+    q: ArrayT,
+    k: ArrayT,
+    v: ArrayT,
+    g: ArrayT,
+    beta: ArrayT,
+    A_log: Array | None = None,
+    dt_bias: Array | None = None,
+    initial_state: ArrayT | None = None,
+    scale: float | None = None,
+    output_final_state: bool = False,
+    inplace_final_state: bool = True,
+    state_v_first: bool = False,
+    cu_seqlens: Array | None = None,
+    ssm_state_indices: Array | None = None,
+    num_accepted_tokens: Array | None = None,
+    use_qk_l2norm_in_kernel: bool = False,
+    use_gate_in_kernel: bool = False,
+    use_beta_sigmoid_in_kernel: bool = False,
+    allow_neg_eigval: bool = False,
+    lower_bound: float | None = None,
+    out: Any = None,
+    **kwargs: Any,
+) -> tuple[Any, ...]:
+    """As `fused_recurrent_kda`, updating and returning `initial_state`.
+
+    With `ssm_state_indices` that is a pool. [N] gives each sequence a slot. [N, T] gives each of
+    its tokens one, and it starts from column `num_accepted_tokens` - 1, or 0. Not in place, the
+    states after all tokens are returned instead.
+    """
+    if out is not None and (found := shape_of("out", out)) != shape_of("v", v):
+        raise ValueError(f"out: found shape {list(found)}, expected {list(v.shape)}, as v")
+    kwargs["inplace_final_state"] = inplace_final_state
+    kwargs["ssm_state_indices"] = ssm_state_indices
+    kwargs["num_accepted_tokens"] = num_accepted_tokens
+    o, state = delta_rule(
+        Inputs(q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens),
+        Outputs(False, bool(output_final_state), 0),
+        kwargs,
+        per_channel=True,
+        scale=scale,
+        l2norm=use_qk_l2norm_in_kernel,
+        raw_gate=use_gate_in_kernel,
+        lower_bound=lower_bound,
+        beta_sigmoid=use_beta_sigmoid_in_kernel,
+        allow_neg_eigval=allow_neg_eigval,
+        state_v_first=state_v_first,
+    )
+    if out is None:
+        return o, state
+    out[...] = o
+    return out, state
 
 
 def _add_gates(g: Array, gk: Array) -> Any:

@@ -51,6 +51,7 @@ class Operands(TypedDict, total=False):
 
 
 _SHORTHANDS = {"pool": ("state_in", "state_out"), "slots": ("read_slots", "write_slots")}
+_FIELDS_OF = {name: (name,) for name in Operands.__optional_keys__} | _SHORTHANDS
 _STATES_OF = {
     "slots": _SHORTHANDS["pool"],
     "read_slots": ("state_in",),
@@ -61,15 +62,18 @@ _HISTORY_OF = {
     "state_out": "history_out",
     "snapshots": "history_snapshots",
 }
-INDICES = {"slots"} | {name for name, (is_index, _) in _native.operands().items() if is_index}
+_LISTS = list, tuple, range
+_OPERANDS = _native.operands()
+INDICES = {"slots"} | {name for name, (is_index, _, _) in _OPERANDS.items() if is_index}
+WRITTEN = {"status_word"} | {name for name, (_, written, _) in _OPERANDS.items() if written}
 
 
 def used_by(operation: str) -> list[str]:
-    return [name for name, (_, users) in _native.operands().items() if operation in users]
+    return [name for name, (_, _, users) in _OPERANDS.items() if operation in users]
 
 
 def as_indices(name: str, device: str, value: Any) -> Any:
-    return indices(name, device, value) if isinstance(value, list | tuple | range) else value
+    return indices(name, device, value) if isinstance(value, _LISTS) else value
 
 
 def states_of(states: States) -> Any:
@@ -81,13 +85,14 @@ def add_operands(
 ) -> None:
     """Spells out shorthands, takes pools apart and makes arrays of lists."""
     for keyword, value in operands.items():
-        if keyword not in Operands.__optional_keys__:
+        names = _FIELDS_OF.get(keyword)
+        if names is None:
             raise TypeError(f"unexpected keyword argument {keyword!r}")
         if value is None:
             continue
         if keyword in INDICES:
             value = as_indices(keyword, device, value)
-        for name in _SHORTHANDS.get(keyword, (keyword,)):
+        for name in names:
             if name in fields:
                 raise ValueError(f"{name}: given twice, once through `pool` or `slots`")
             fields[name] = value

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from gdnkit import _native
-from gdnkit._arrays import Array, ArrayT, dtype_name, empty, full, shape_of
+from gdnkit._arrays import Array, ArrayT, dtype_name, full, shape_of
+from gdnkit._calls import CALLS
 from gdnkit._operands import (
     INDICES,
     Indices,
@@ -21,6 +23,7 @@ from gdnkit._operands import (
     states_of,
     used_by,
 )
+from gdnkit._tracing import is_traced
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -49,6 +52,7 @@ class Plan:
 
     Calls take token arrays as [T, H, D], packed by `cu_seqlens`, or as [N, L, H, D]. Their
     `threads` defaults to PyTorch's setting for tensors and to OpenMP's for NumPy arrays.
+    PyTorch's tracers see each call as an operator.
     """
 
     key_heads: int
@@ -81,6 +85,9 @@ class Plan:
     if TYPE_CHECKING:  # set below, and not fields at run time
         _compiled: _native.Plan = dataclasses.field(init=False)
         _gpu_index: int | None = dataclasses.field(init=False)
+        _calls: dict[str, tuple[Any, Any]] = dataclasses.field(init=False)
+        _description: str = dataclasses.field(init=False)  # the fields, as JSON
+        _journal_words: tuple[int, int] = dataclasses.field(init=False)  # a token's, a sequence's
 
     def __post_init__(self) -> None:
         options = {
@@ -102,6 +109,11 @@ class Plan:
         else:
             raise ValueError(f"device: found {device}, expected cpu or cuda")
         vars(self).update(device=device, _compiled=compiled, _gpu_index=index)
+        vars(self).update(
+            _calls={name: (getattr(compiled, c.function), c.allocate) for name, c in CALLS.items()},
+            _description=json.dumps(self.__getstate__(), default=_as_plain),
+            _journal_words=(compiled.journal_size(1, 0) // 4, compiled.journal_size(0, 1) // 4),
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -165,11 +177,9 @@ class Plan:
     ) -> ArrayT:
         """The states in these slots, by default all, as a new fp32 array. -1 gives zeros."""
         source = states_of(pool)
-        slots, count = self._slot_list(source, slots)
-        states = empty(source, self.state_shape(count), "float32")
-        fields = {"state_in": source, "read_slots": slots, "state_out": states}
-        self._call(self._compiled.copy_states, fields, threads, (states,))
-        return cast(ArrayT, states)
+        fields = {"state_in": source, "read_slots": self._slot_list(source, slots)[0]}
+        states: ArrayT = self._perform("read_state", fields, threads, is_traced(source))[0]
+        return states
 
     def write_state(
         self, pool: States, slots: Indices | None, states: Array, *, threads: int = 0
@@ -182,7 +192,7 @@ class Plan:
                 f"states: found shape {list(shape)}, expected one for each of {count} slots"
             )
         fields = {"state_in": states, "write_slots": slots, "state_out": target}
-        self._call(self._compiled.copy_states, fields, threads)
+        self._perform("write_state", fields, threads, is_traced(target))
 
     def _slot_list(self, pool: Array, slots: Indices | None) -> tuple[Array, int]:
         everything = range(math.prod(shape_of("pool", pool)[:1]))
@@ -219,11 +229,11 @@ class Plan:
         Returns o, shaped and typed like v, in `out` if that is given. States are written to
         `pool` or `state_out`, and to `snapshots`.
         """
-        o = _output(v, out)
-        fields: dict[str, Any] = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "o": o}
-        add_operands(fields, operands, self.device, self.conv_width > 1)
-        self._call(self._compiled.run, fields, threads, (o,) if out is None else ())
-        return o
+        fields: dict[str, Any] = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "o": out}
+        if operands:
+            add_operands(fields, operands, self.device, self.conv_width > 1)
+        results = self._perform("run", fields, threads, is_traced(v))
+        return results[0] if out is None else out
 
     def verify(
         self,
@@ -238,28 +248,20 @@ class Plan:
         **operands: Unpack[Operands],
     ) -> tuple[ArrayT, Draft]:
         """As `run`, for draft chains or trees: the states move only on the draft's `commit`."""
-        o = _output(v, out)
-        fields: dict[str, Any] = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "o": o}
+        fields: dict[str, Any] = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "o": out}
         add_operands(fields, operands, self.device, self.conv_width > 1)
-        token_axes = shape_of("q", q)[:-2]
-        sequences = math.prod(token_axes[:-1])
-        if "cu_seqlens" in fields:
-            sequences = max(math.prod(shape_of("cu_seqlens", fields["cu_seqlens"])) - 1, 0)
-        size = self._compiled.journal_size(math.prod(token_axes), sequences)
-        fields["journal"] = empty(q, (size // 4 + 1,), "int32")
+        results = self._perform("verify", fields, threads, is_traced(v))
+        fields["journal"] = results[0]
         draft = Draft(self, {name: fields.get(name) for name in _COMMIT_FIELDS})
-        self._call(self._compiled.verify, fields, threads, (o,) if out is None else ())
-        return o, draft
+        return results[1] if out is None else out, draft
 
     def convolve(
         self, q: ArrayT, k: ArrayT, v: ArrayT, *, threads: int = 0, **operands: Unpack[Operands]
     ) -> tuple[ArrayT, ArrayT, ArrayT]:
         """The causal convolution alone. It moves the histories and leaves the states."""
-        outputs = empty(q, shape_of("q", q)), empty(k, shape_of("k", k)), _output(v, None)
-        fields: dict[str, Any] = {"q": q, "k": k, "v": v, "conv_out": outputs}
+        fields: dict[str, Any] = {"q": q, "k": k, "v": v}
         add_operands(fields, operands, self.device, self.conv_width > 1)
-        self._call(self._compiled.convolve, fields, threads, outputs)
-        return outputs
+        return self._perform("convolve", fields, threads, is_traced(v))
 
     def normalize(
         self,
@@ -271,10 +273,22 @@ class Plan:
         threads: int = 0,
     ) -> ArrayT:
         """The gated norm alone: RMSNorm(v) * norm_weight * norm_activation(z)."""
-        o = _output(v, out)
-        fields = {"v": v, "z": z, "norm_weight": norm_weight, "o": o}
-        self._call(self._compiled.normalize, fields, threads)
-        return o
+        fields = {"v": v, "z": z, "norm_weight": norm_weight, "o": out}
+        results = self._perform("normalize", fields, threads, is_traced(v))
+        return results[0] if out is None else out
+
+    def _perform(
+        self, call: str, fields: dict[str, Any], threads: int, traced: bool
+    ) -> tuple[Any, ...]:
+        """Returns the arrays that the call makes."""
+        if traced:
+            from gdnkit.operators._plan import record
+
+            return record(self, call, fields, threads)
+        function, allocate = self._calls[call]
+        results: tuple[Any, ...] = allocate(self, fields)
+        self._call(function, fields, threads, results)
+        return results
 
     def _call(
         self,
@@ -323,9 +337,10 @@ class Draft:
             if "read_slots" not in fields:  # a pool takes both lists
                 count = math.prod(shape_of("last_accepted", fields["last_accepted"]))
                 fields["read_slots"] = as_indices("read_slots", device, range(count))
-        self._plan._call(self._plan._compiled.commit, fields, threads)
+        self._plan._perform("commit", fields, threads, is_traced(fields["journal"]))
         self._fields = None
 
 
-def _output(v: ArrayT, out: ArrayT | None) -> ArrayT:
-    return cast(ArrayT, empty(v, shape_of("v", v))) if out is None else out
+def _as_plain(value: Any) -> Any:
+    """For JSON, which does not know NumPy's scalars."""
+    return value.item() if hasattr(value, "item") else str(value)

@@ -1,4 +1,4 @@
-"""The one computation behind the four drop-in functions, on arguments they have checked."""
+"""The one computation behind the drop-in functions, on arguments they have checked."""
 
 import functools
 from typing import Any, NamedTuple
@@ -83,10 +83,18 @@ def compute(
     inputs: Inputs, options: Options, outputs: Outputs, shapes: Shapes, max_seqlen: int | None
 ) -> list[Any]:
     """o, then the final state and the states that enter the chunks, each if it is wanted."""
-    q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens = inputs
-    plan = _plan(shapes[0], options, device_of(q), _native.kernel_from_environment())
+    plan = plan_for(inputs, options, shapes)
     results = allocate(inputs, outputs, shapes)
-    fields = {
+    fields = fields_of(inputs, results[0], results[1] if outputs.final_state else None, max_seqlen)
+    if outputs.chunk_size:
+        return [*results, run_with_chunk_states(plan, fields, results, *outputs[2:])]
+    plan._call(plan._compiled.run, fields, 0, results)
+    return results
+
+
+def fields_of(inputs: Inputs, o: Any, state_out: Any, max_seqlen: int | None) -> dict[str, Any]:
+    q, k, v, g, beta, A_log, dt_bias, initial_state, cu_seqlens = inputs
+    return {
         "q": q,
         "k": k,
         "v": v,
@@ -96,14 +104,14 @@ def compute(
         "dt_bias": dt_bias,
         "cu_seqlens": cu_seqlens,
         "max_seqlen": max_seqlen,
-        "o": results[0],
+        "o": o,
         "state_in": initial_state,
-        "state_out": results[1] if outputs.final_state else None,
+        "state_out": state_out,
     }
-    if outputs.chunk_size:
-        return [*results, run_with_chunk_states(plan, fields, results, *outputs[2:])]
-    plan._call(plan._compiled.run, fields, 0, results)
-    return results
+
+
+def plan_for(inputs: Inputs, options: Options, shapes: Shapes) -> Plan:
+    return _plan(shapes[0], options, device_of(inputs.q), _native.kernel_from_environment())
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,14 +1,33 @@
 """Translates flash-linear-attention's arguments into the library's, and refuses the rest."""
 
-import math
-import sys
 import warnings
 from typing import Any
 
-import numpy as np
-
-from gdnkit._arrays import constant, shape_of
+from gdnkit._arrays import constant, reshaped, shape_of
+from gdnkit._names import in_callers_names
+from gdnkit._pooled import Pooling, compute_pooled, pooled_shapes
 from gdnkit._rule import Inputs, Options, Outputs, compute, shapes_of
+from gdnkit._tracing import is_compiling, is_traced
+
+# transformers hands a model's keywords on to every function. These are for other layers.
+_PASSED_ALONG = (
+    "cache_position",
+    "cu_seq_lens_k",
+    "is_causal",
+    "labels",
+    "logits_to_keep",
+    "max_length_k",
+    "max_length_q",
+    "num_items_in_batch",
+    "output_attentions",
+    "output_hidden_states",
+    "output_router_logits",
+    "position_embeddings",
+    "position_ids",
+    "return_dict",
+    "shift_labels",
+    "use_cache",
+)
 
 
 def delta_rule(
@@ -24,11 +43,15 @@ def delta_rule(
     beta_sigmoid: bool,
     allow_neg_eigval: bool,
     state_v_first: bool,
+    g_name: str = "g",
 ) -> tuple[Any, ...]:
     """Returns (o, final state or None), and the chunks' states third if they are wanted."""
-    precision, kernel, max_seqlen = "precise", None, None
+    precision, kernel, max_seqlen, pooling = "precise", None, None, None
     if keywords:
         max_seqlen = keywords.pop("max_seqlen", None)
+        if not outputs.typed_like_q:  # only the recurrent functions take a pool
+            pooling = _read_pooling(keywords)
+        _drop_passed_along(keywords, inputs.cu_seqlens)
         precision, kernel, state_v_first = _read_keywords(keywords, state_v_first)
     if allow_neg_eigval and not beta_sigmoid:
         raise ValueError("allow_neg_eigval=True requires use_beta_sigmoid_in_kernel=True")
@@ -43,19 +66,29 @@ def delta_rule(
         precision,
         kernel,
     )
-    shapes = shapes_of(inputs, options)
+    shapes = pooled_shapes(inputs, options, pooling) if pooling else shapes_of(inputs, options)
     if raw_gate:
         inputs = _with_gate_parameters(inputs, per_channel)
     elif inputs.A_log is not None or inputs.dt_bias is not None or lower_bound is not None:
         warn("A_log, dt_bias and lower_bound have no effect without use_gate_in_kernel=True")
         inputs = inputs._replace(A_log=None, dt_bias=None)
+    if pooling and pooling.in_place:
+        outputs = outputs._replace(final_state=False)
 
-    if _is_compiling() and not isinstance(inputs.q, np.ndarray):
-        from gdnkit import _compile
+    if is_traced(inputs.q):
+        from gdnkit.operators._dropin import record
 
-        results = _compile.traced(inputs, options, outputs, max_seqlen)
+        results = record(inputs, options, outputs, pooling, max_seqlen)
     else:
-        results = compute(inputs, options, outputs, shapes, max_seqlen)
+        try:
+            if pooling:
+                results = compute_pooled(inputs, options, outputs, shapes, pooling, max_seqlen)
+            else:
+                results = compute(inputs, options, outputs, shapes, max_seqlen)
+        except (TypeError, ValueError) as error:
+            raise in_callers_names(error, pooling, g_name) from None
+    if pooling and pooling.in_place:
+        return results[0], inputs.initial_state
     return tuple(results) if outputs.final_state else (results[0], None, *results[1:])
 
 
@@ -89,17 +122,28 @@ def chunk_outputs(
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    if _is_compiling():
-        from gdnkit import _compile
+    if is_compiling():
+        from gdnkit.operators._checks import warn_while_tracing
 
-        _compile.warn_while_tracing(message, category)
+        warn_while_tracing(message, category)
     else:
         warnings.warn(message, category, stacklevel=4)
 
 
-def _is_compiling() -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_compiling()
+def _read_pooling(keywords: dict[str, Any]) -> Pooling | None:
+    indices = keywords.pop("ssm_state_indices", None)
+    accepted = keywords.pop("num_accepted_tokens", None)
+    in_place = bool(keywords.pop("inplace_final_state", indices is not None))
+    is_pooled = in_place or indices is not None or accepted is not None
+    return Pooling(indices, accepted, in_place) if is_pooled else None
+
+
+def _drop_passed_along(keywords: dict[str, Any], cu_seqlens: Any) -> None:
+    for name in "cu_seq_lens_q", "seq_idx":
+        if keywords.pop(name, None) is not None and cu_seqlens is None:
+            raise ValueError(f"{name}: found packed samples, expected their cu_seqlens too")
+    for name in [name for name in keywords if name in _PASSED_ALONG]:
+        del keywords[name]
 
 
 def _read_keywords(keywords: dict[str, Any], state_v_first: bool) -> tuple[str, str | None, bool]:
@@ -124,14 +168,5 @@ def _with_gate_parameters(inputs: Inputs, per_channel: bool) -> Inputs:
     A_log = constant(inputs.q, (heads,), 0) if inputs.A_log is None else inputs.A_log
     dt_bias = inputs.dt_bias
     if dt_bias is not None:
-        dt_bias = _reshaped("dt_bias", dt_bias, (heads, key_dim) if per_channel else (heads,))
-    return inputs._replace(A_log=_reshaped("A_log", A_log, (heads,)), dt_bias=dt_bias)
-
-
-def _reshaped(name: str, array: Any, shape: tuple[int, ...]) -> Any:
-    found = shape_of(name, array)
-    if found == shape:
-        return array
-    if math.prod(found) != math.prod(shape):
-        raise ValueError(f"{name}: found shape {list(found)}, expected {list(shape)}")
-    return array.reshape(shape)
+        dt_bias = reshaped("dt_bias", dt_bias, (heads, key_dim) if per_channel else (heads,))
+    return inputs._replace(A_log=reshaped("A_log", A_log, (heads,)), dt_bias=dt_bias)

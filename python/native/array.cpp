@@ -28,7 +28,7 @@ struct Torch {
         to_dlpack(module.attr("to_dlpack")),
         is_grad_enabled(module.attr("is_grad_enabled")),
         get_num_threads(module.attr("get_num_threads")),
-        increment_version(module.attr("autograd").attr("graph").attr("increment_version")),
+        increment_version(module.attr("_C").attr("_increment_version")),
         is_neg(tensor.attr("is_neg")),
         storage_offset(tensor.attr("storage_offset")),
         requires_grad(nb::steal(PyUnicode_InternFromString("requires_grad"))) {

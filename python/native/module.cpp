@@ -133,7 +133,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   }
 }
 
-// For each name that a call takes: whether it holds indices, and the operations that use it.
+// For each name that a call takes: whether it holds indices, whether it is written, and the
+// operations that use it.
 nb::dict describe_operands() {
   nb::dict all;
   for (const Operand& operand : kOperands) {
@@ -141,7 +142,8 @@ nb::dict describe_operands() {
     for (const Operation& operation : kOperations) {
       if (operation.is_in(operand.used_by)) users.append(operation.name);
     }
-    all[operand.fused_name] = nb::make_tuple(operand.elements == Elements::kIndices, users);
+    all[operand.fused_name] =
+        nb::make_tuple(operand.elements == Elements::kIndices, operand.is_written(), users);
   }
   return all;
 }

@@ -53,3 +53,8 @@ def error(found, expected):
 
 def assert_close(found, expected, tolerance=1e-5):
     assert error(found, expected) <= tolerance
+
+
+def compiled(function, backend="aot_eager", **options):
+    torch.compiler.reset()
+    return torch.compile(function, fullgraph=True, backend=backend, **options)

@@ -2,15 +2,10 @@
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import gdnkit
-from models import first_layer, seeded_model
-from oracle import assert_close, inputs
-
-
-def compiled(function, backend="aot_eager", **options):
-    torch.compiler.reset()
-    return torch.compile(function, fullgraph=True, backend=backend, **options)
+from oracle import compiled, inputs
 
 
 @pytest.mark.parametrize(
@@ -70,13 +65,10 @@ def test_optional_arguments_and_results(function, change):
     torch.testing.assert_close(compiled(function)(**x | change), function(**x | change))
 
 
-@pytest.mark.usefixtures("no_grad")
-@pytest.mark.filterwarnings("error:gdnkit")
-def test_an_accelerated_layer_can_be_compiled():
-    layer, x = first_layer(seeded_model("qwen3_next")), torch.randn(2, 5, 48)
-    expected = layer(x)
-    gdnkit.accelerate(layer)
-    assert_close(torch.compile(layer, backend="aot_eager")(x), expected)
+def test_make_fx_sees_the_call():
+    x, y = inputs(), {name: value / 2 for name, value in inputs().items()}
+    graph = make_fx(lambda x: gdnkit.chunk_gated_delta_rule(**x)[0])(x)
+    assert torch.equal(graph(y), gdnkit.chunk_gated_delta_rule(**y)[0])
 
 
 def test_a_warning_does_not_break_the_graph():
@@ -89,6 +81,14 @@ def test_an_input_that_needs_a_gradient_is_refused():
     x["v"].requires_grad_()
     with pytest.raises(Exception, match="v: requires a gradient"):
         compiled(gdnkit.chunk_gated_delta_rule)(**x)
+
+
+def test_an_error_inside_a_graph_has_the_callers_names():
+    x = inputs() | {"initial_state": torch.zeros(2, 4, 16, 24).double()}
+    for function in gdnkit.chunk_gated_delta_rule, gdnkit.fused_recurrent_gated_delta_rule:
+        pooled = {"inplace_final_state": True} if "recurrent" in function.__name__ else {}
+        with pytest.raises(TypeError, match="^initial_state: found dtype"):
+            compiled(function, "eager")(**x, **pooled)
 
 
 def test_max_seqlen_reaches_the_library_without_a_new_graph():

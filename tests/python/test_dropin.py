@@ -1,4 +1,4 @@
-"""The four drop-in functions: results, flash-linear-attention's arguments, and refusals."""
+"""The drop-in functions: results, flash-linear-attention's arguments, and refusals."""
 
 import ast
 import inspect
@@ -38,17 +38,26 @@ def assert_matches(function, given, meant):
     assert_close(state, states[:, -1])
 
 
-@every_function
-def test_signature_is_that_of_fla_core(function):
-    source = Path(sys.prefix, "fla-core/fla/ops", FUNCTIONS[function])
+@pytest.mark.parametrize(
+    ("function", "path"),
+    [
+        *FUNCTIONS.items(),
+        (gdnkit.fused_recurrent_kda_fwd, "kda/fused_recurrent.py"),
+        (gdnkit.fused_gdn_gate, "gated_delta_rule/gate.py"),
+        (gdnkit.fused_kda_gate, "kda/gate.py"),
+    ],
+)
+def test_signature_is_that_of_fla_core(function, path):
+    source = Path(sys.prefix, "fla-core/fla/ops", path)
     if not source.exists():
         pytest.skip("`make test-python` unpacks fla-core for this test")
     definitions = {getattr(node, "name", ""): node for node in ast.parse(source.read_text()).body}
     theirs = definitions[function.__name__].args
     ours = inspect.getfullargspec(function)
     assert ours.args == [argument.arg for argument in theirs.args]
-    assert list(ours.defaults) == [ast.literal_eval(default) for default in theirs.defaults]
-    assert ours.varkw == theirs.kwarg.arg
+    defaults = [getattr(node, "attr", None) or ast.literal_eval(node) for node in theirs.defaults]
+    assert list(ours.defaults) == defaults
+    assert ours.varkw == (theirs.kwarg and theirs.kwarg.arg)
 
 
 @every_function
@@ -216,7 +225,7 @@ def test_numpy_arrays_that_dlpack_or_views_cannot_describe():
 def test_an_input_that_needs_a_gradient_is_refused(function, name):
     x = inputs_for(function) | {"initial_state": torch.zeros(2, 4, 16, 24)}
     x[name].requires_grad_()
-    with pytest.raises(ValueError, match="requires a gradient"):
+    with pytest.raises(ValueError, match=f"^{name}: requires a gradient"):
         function(**x)
     with torch.no_grad():
         assert_matches(function, x, x)
@@ -227,6 +236,12 @@ def test_an_input_that_needs_a_gradient_is_refused(function, name):
     ("change", "kind", "message"),
     [
         ({"softmax": True}, TypeError, "softmax"),
+        ({"use_cache": True, "output_final_states": True}, TypeError, ": output_final_states$"),
+        ({"seq_idx": torch.zeros(2, 20)}, ValueError, "seq_idx: .*cu_seqlens"),
+        ({"cu_seq_lens_q": torch.tensor([0, 40])}, ValueError, "cu_seq_lens_q: .*cu_seqlens"),
+        ({"initial_state": torch.zeros(2, 4, 16, 24).double()}, TypeError, "^initial_state: "),
+        ({"q": torch.zeros(2, 20, 2, 600)}, ValueError, r"q\.shape\[3\]: found .600"),
+        ({"q": torch.zeros(2, 20, 3, 16)}, ValueError, r"v\.shape\[2\].*q\.shape\[2\]"),
         ({"head_first": True}, ValueError, "head_first"),
         ({"allow_neg_eigval": True}, ValueError, "use_beta_sigmoid_in_kernel"),
         ({"state_v_first": True, "transpose_state_layout": True}, ValueError, "give one"),
@@ -273,6 +288,8 @@ def test_bad_arguments_are_named(function, change, kind, message):
         (gdnkit.chunk_kda, {"safe_gate": True, "use_gate_in_kernel": True}),
         (gdnkit.fused_recurrent_gated_delta_rule, {"gv": torch.zeros(1, 20, 4, 24)}),
         (gdnkit.fused_recurrent_gated_delta_rule, {"gk": torch.zeros(1, 20, 3, 16)}),
+        (gdnkit.fused_recurrent_gated_delta_rule, {"gk": torch.zeros(1, 20, 4, 9), "g": None}),
+        (gdnkit.chunk_kda, {"lower_bound": torch.nan, "use_gate_in_kernel": True}),
         (gdnkit.fused_recurrent_gated_delta_rule, {"gk": 1, "use_gate_in_kernel": True}),
     ],
 )

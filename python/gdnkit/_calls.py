@@ -1,0 +1,66 @@
+"""The calls of a plan: the library's function for each, and the arrays that it returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gdnkit._arrays import empty, shape_of
+
+if TYPE_CHECKING:
+    from gdnkit._plan import Plan
+
+
+class Call(NamedTuple):
+    function: str
+    results: int
+    # Adds the results to the fields and returns them. o comes last, and not if the caller gave it.
+    allocate: Callable[[Plan, dict[str, Any]], tuple[Any, ...]]
+
+
+def _nothing(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
+    return ()
+
+
+def _output(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
+    if fields.get("o") is not None:
+        return ()
+    v = fields.get("v")
+    o = fields["o"] = empty(v, shape_of("v", v))
+    return (o,)
+
+
+def _journal_and_output(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
+    token_axes = shape_of("q", fields.get("q"))[:-2]
+    sequences = math.prod(token_axes[:-1])
+    if "cu_seqlens" in fields:
+        sequences = math.prod(shape_of("cu_seqlens", fields["cu_seqlens"]))
+    # A bound that is linear in the counts, so that they may be symbolic.
+    per_token, per_sequence = plan._journal_words
+    words = math.prod(token_axes) * per_token + (sequences + 1) * per_sequence
+    fields["journal"] = empty(fields["q"], (words,), "int32")
+    return fields["journal"], *_output(plan, fields)
+
+
+def _convolved(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
+    outputs = tuple(empty(fields.get(name), shape_of(name, fields.get(name))) for name in "qkv")
+    fields["conv_out"] = outputs
+    return outputs
+
+
+def _states(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
+    count = math.prod(shape_of("slots", fields["read_slots"]))
+    fields["state_out"] = empty(fields["state_in"], plan.state_shape(count), "float32")
+    return (fields["state_out"],)
+
+
+CALLS = {
+    "run": Call("run", 1, _output),
+    "verify": Call("verify", 2, _journal_and_output),
+    "commit": Call("commit", 0, _nothing),
+    "convolve": Call("convolve", 3, _convolved),
+    "normalize": Call("normalize", 1, _output),
+    "read_state": Call("copy_states", 1, _states),
+    "write_state": Call("copy_states", 0, _nothing),
+}
