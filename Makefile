@@ -16,7 +16,7 @@ PRELOAD = $(if $(filter Linux,$(shell uname)),gdnkit_ggml_preload)
 export CMAKE_GENERATOR ?= Ninja
 CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DGDNKIT_TOOLS=ON $(CMAKE_FLAGS)
 
-.PHONY: build run test configure-tests lint clean test-python bench
+.PHONY: build run test configure-tests lint clean test-python test-transformers bench
 .PHONY: configure-llama test-llama bench-llama gpu-code gpu-check gpu-kit
 
 build:
@@ -41,6 +41,12 @@ lint: configure-tests
 test-python: build
 	scripts/install-python $(BUILD) --emulator
 	GDNKIT_COMMAND=$(BUILD)/bin/gdnkit .venv/bin/python -m pytest
+
+test-transformers:
+	scripts/install-python $(BUILD) --emulator
+	.venv/bin/uv pip install --quiet --python .venv 'transformers[serving]'
+	.venv/bin/python -m pytest -q -m slow
+	scripts/test-transformers $$(seq -f 5.%g 17 26)
 
 # ARGS="--quick" or ARGS="--filter REGEX" measures less, and leaves docs/ alone. vLLM ships with
 # tcmalloc, so every peer gets it.

@@ -4,7 +4,7 @@ Importing gdnkit does not import PyTorch.
 """
 
 from gdnkit import _native, distributed
-from gdnkit._accelerate import Acceleration, accelerate
+from gdnkit._accelerate import Acceleration, accelerate, kernel_mapping
 from gdnkit._arrays import Array
 from gdnkit._dropin import (
     chunk_gated_delta_rule,
@@ -38,5 +38,6 @@ __all__ = [
     "fused_recurrent_gated_delta_rule",
     "fused_recurrent_kda",
     "fused_recurrent_kda_fwd",
+    "kernel_mapping",
     "kernels",
 ]

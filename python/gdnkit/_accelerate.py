@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING
+import sys
+from typing import TYPE_CHECKING, Any
 
-from gdnkit._plan import Precision
+from gdnkit._plan import Plan, Precision, kernels
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -53,14 +54,14 @@ def accelerate(
 ) -> Acceleration:
     """Runs everything between each linear-attention layer's projections as one gdnkit call.
 
-    It knows Qwen3.5 (dense and MoE), Qwen3-Next, Kimi Linear and OLMo Hybrid, and changes only
-    this model. Weights, caches and `state_dict` stay as they are. Calls that may need gradients
-    run the original code, with one warning.
+    It changes only this model. Weights, caches and `state_dict` stay as they are. A call that may
+    need gradients, or finds a part of the layer changed or watched, runs the original code with one
+    warning.
     """
     import torch
 
+    from gdnkit._transformers.fallback import Fallback
     from gdnkit._transformers.families import FAMILIES, family_of
-    from gdnkit._transformers.forward import Fallback, FusedForward
 
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model: found {type(model).__name__}, expected a torch.nn.Module")
@@ -68,8 +69,9 @@ def accelerate(
     if not modules:
         raise ValueError(
             f"model: found no linear-attention layer in {type(model).__name__}, "
-            f"expected one of transformers' {', '.join(FAMILIES)}"
+            f"expected one of transformers' {', '.join(name for _, name in FAMILIES)}"
         )
+    from gdnkit._transformers.forward import FusedForward
 
     # Every layer is checked before any is switched.
     fallback = Fallback()
@@ -79,8 +81,62 @@ def accelerate(
     for forward in forwards.values():
         forward.install()
 
-    plans = {forward.plan for forward in forwards.values()}
-    chosen = {plan.kernel_for(length).name for plan in plans for length in (1, 1 << 20)}
-    acceleration = Acceleration(forwards, sorted(chosen))
+    acceleration = Acceleration(forwards, _kernels_of({each.plan for each in forwards.values()}))
     logging.getLogger("gdnkit").info("%s", acceleration)
     return acceleration
+
+
+def kernel_mapping(
+    *, precision: Precision = "precise", kernel: str | None = None
+) -> dict[str, dict[str, Any]]:
+    """The layer of `accelerate`, for the `kernels` package's `register_kernel_mapping`.
+
+    It gives a `kernel_layer_name` to those of transformers' layers that have none.
+    """
+    from gdnkit._transformers.hub import mapping
+
+    check_settings(precision, kernel)
+    return mapping(precision, kernel)
+
+
+def accelerate_new_layers(precision: Precision, kernel: str | None) -> None:
+    """Switches each layer as it joins a model, and says so once for each class.
+
+    It does not import transformers, whose settings a program may yet put into the environment.
+    """
+    from torch.nn.modules.module import register_module_module_registration_hook
+
+    from gdnkit._transformers.fallback import Fallback
+    from gdnkit._transformers.families import family_of
+
+    said: set[str] = set()
+    fallback = Fallback()
+
+    def switch(parent: Module, name: str, layer: Module | None) -> None:
+        if family_of(layer) is None or "forward" in vars(layer):
+            return
+        from gdnkit._transformers.forward import FusedForward
+
+        try:
+            forward = FusedForward(layer, precision, kernel, fallback)
+        except ValueError as error:
+            line = f"left {type(layer).__name__} as it is: {error}"
+        else:
+            forward.install()
+            line = f"switched {type(layer).__name__} to the fused layer"
+        if line not in said:
+            said.add(line)
+            print(f"gdnkit: {line}", file=sys.stderr)
+
+    register_module_module_registration_hook(switch)
+
+
+def check_settings(precision: Precision, kernel: str | None) -> None:
+    """For a caller whose layers come later, on a device that is not known yet."""
+    if kernel is not None and any(k.name == kernel and k.device != "cpu" for k in kernels()):
+        kernel = None
+    Plan(key_heads=1, value_heads=1, key_dim=128, value_dim=128, precision=precision, kernel=kernel)
+
+
+def _kernels_of(plans: set[Plan]) -> list[str]:
+    return sorted({plan.kernel_for(length).name for plan in plans for length in (1, 1 << 20)})

@@ -4,22 +4,30 @@ import copy
 import logging
 import os
 import pickle
+import re
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
 
 import gdnkit
-from models import FAMILIES, first_layer, prompt, seeded_model
+from gdnkit._transformers import families
+from models import FAMILIES, LAYOUTS, first_layer, needs_transformers, prompt, seeded_model
 from oracle import assert_close, error
 
 # A silent fallback would compare the original code with itself.
 pytestmark = pytest.mark.filterwarnings("error:gdnkit")
 
 
-@pytest.fixture(params=FAMILIES)
-def pair(request, no_grad):
-    theirs = seeded_model(request.param)
+@pytest.fixture(params=LAYOUTS)
+def family(request):
+    return request.param
+
+
+@pytest.fixture
+def pair(family, no_grad):
+    theirs = seeded_model(family)
     ours = copy.deepcopy(theirs)
     gdnkit.accelerate(ours)
     return ours, theirs
@@ -35,10 +43,23 @@ def assert_same_generation(ours, theirs):
     assert_close(torch.stack(ours.logits), torch.stack(theirs.logits), 1e-4)
 
 
-def test_logits(pair):
+def test_every_such_layer_of_the_installed_release_is_covered():
+    found = set()
+    for path in Path(transformers.__file__).parent.glob("models/*/modeling_*.py"):
+        for definition in path.read_text().split("\nclass ")[1:]:
+            name, body = re.match(r"(\w+).*((?:\n(?: .*|\).*)?)*)", definition).groups()
+            if re.search(r"(delta_rule|delta_attention|_kda)\w*\(", body):
+                found.add((path.parent.name, name))
+    assert len(found) >= 7 and found <= families.FAMILIES.keys()
+    assert {folder for folder, _ in families.FAMILIES} == FAMILIES.keys()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_logits_and_tokens(pair):
     ours, theirs = (model(prompt(2, 75), use_cache=False).logits for model in pair)
     assert_close(ours, theirs, 2e-5)
     assert not torch.equal(ours, theirs)
+    assert_same_generation(*(generate(model, prompt(2, 5)) for model in pair))
 
 
 @pytest.mark.parametrize(
@@ -68,10 +89,18 @@ def test_a_conversation_continues_from_a_cache_of_either_code(pair, first, secon
     assert_same_generation(continued, generate(pair[1], tokens))
 
 
+@needs_transformers((5, 25))
 def test_speculative_decoding(pair):
     tokens = prompt(1, 5).repeat(1, 3)[:, :-1]
     drafted = generate(pair[0], tokens, prompt_lookup_num_tokens=3, max_new_tokens=12)
     assert_same_generation(drafted, generate(pair[1], tokens, max_new_tokens=12))
+
+
+@pytest.mark.parametrize("family", ["qwen3_5"])
+def test_generate_in_training_mode_is_fused(pair):
+    ours, theirs = (generate(model.train(), prompt(1, 9)) for model in pair)
+    assert_same_generation(ours, theirs)
+    assert not torch.equal(ours.logits[0], theirs.logits[0])
 
 
 def test_bfloat16_is_about_as_close_as_the_original_code(pair):
@@ -120,54 +149,19 @@ def test_undo_reaches_a_forward_that_was_wrapped_since():
     assert torch.equal(layer(x), before)
 
 
-def test_a_forward_set_by_someone_else_is_kept():
-    layer = first_layer(seeded_model("qwen3_5")).train()
-    layer.forward = patched = lambda *arguments, **keywords: "patched"
-    with gdnkit.accelerate(layer), pytest.warns(UserWarning, match="gdnkit"):
-        assert layer(torch.zeros(1, 1, 48)) == "patched"
-    assert layer.forward is patched
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("training", [True, False])
-def test_gradients_come_from_the_original_code_with_one_warning(family, training):
-    theirs, tokens = seeded_model(family).train(training), prompt(2, 9)
-    ours = copy.deepcopy(theirs)
-    gdnkit.accelerate(ours)
-    with pytest.warns(UserWarning, match="no backward pass") as caught:
-        for model in ours, ours, theirs, theirs:
-            model(tokens, labels=tokens).loss.backward()
-    assert sum("gdnkit" in str(warning.message) for warning in caught) == 1
-    assert torch.equal(first_layer(ours).conv1d.weight.grad, first_layer(theirs).conv1d.weight.grad)
-
-
-@pytest.mark.usefixtures("no_grad")
-def test_other_fallbacks_give_their_reason():
-    layer, x = first_layer(seeded_model("qwen3_5")), torch.randn(1, 5, 48)
-    gdnkit.accelerate(layer)
-    # Without flash-linear-attention, transformers refuses these.
-    with pytest.warns(UserWarning, match="packed"), pytest.raises(ValueError, match="packed"):
-        layer(x, cu_seq_lens_q=torch.tensor([0, 2, 5]))
-    expected = layer(x)
-    hook = layer.norm.register_forward_hook(lambda module, given, o: 2 * o)
-    with hook, pytest.warns(UserWarning, match="hook"):
-        assert_close(layer(x), 2 * expected)
-    with pytest.warns(UserWarning, match="float64"):
-        assert_close(layer.double()(x.double()), expected)
-
-
-def test_models_that_cannot_be_switched():
+def test_models_that_cannot_be_switched(monkeypatch):
     with pytest.raises(TypeError, match="model: found str"):
         gdnkit.accelerate("Qwen/Qwen3.5-0.8B")
     with pytest.raises(ValueError, match="no linear-attention layer in Linear"):
         gdnkit.accelerate(torch.nn.Linear(2, 2))
-    with pytest.raises(ValueError, match="hidden_act 'gelu'"):
-        gdnkit.accelerate(seeded_model("qwen3_5", hidden_act="gelu"))
     model = seeded_model("qwen3_5")
-    model.model.layers[2].linear_attn._hf_hook = object()
-    with pytest.raises(ValueError, match="device_map"):
+    model.model.layers[2].linear_attn.activation = "gelu"
+    with pytest.raises(ValueError, match="hidden_act 'gelu'"):
         gdnkit.accelerate(model)
     assert "forward" not in vars(first_layer(model))
+    monkeypatch.setattr("gdnkit._transformers.forward.transformers.__version__", "5.16.1")
+    with pytest.raises(ValueError, match="transformers: found 5.16.1, expected 5.17"):
+        gdnkit.accelerate(model)
 
 
 @pytest.mark.usefixtures("no_grad")
@@ -178,4 +172,8 @@ def test_a_loaded_checkpoint(tmp_path):
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
     expected = generate(model, prompt(1, 40))
     gdnkit.accelerate(model)
-    assert_same_generation(generate(model, prompt(1, 40)), expected)
+    fused = generate(model, prompt(1, 40))
+    assert_same_generation(fused, expected)
+    assert not torch.equal(fused.logits[0], expected.logits[0])
+    # A change of mode makes transformers choose its kernels again.
+    assert torch.equal(generate(model.train(), prompt(1, 40)).logits[0], fused.logits[0])

@@ -1,4 +1,4 @@
-"""examples/record_layer.py, and the code in docs/python.md."""
+"""examples/record_layer.py, and the code in the manual."""
 
 import os
 import re
@@ -65,6 +65,7 @@ def test_recording_says_when_the_default_model_cannot_be_had(record, monkeypatch
 @pytest.mark.filterwarnings("error:gdnkit")
 def test_the_manual_runs():
     names = {"model": seeded_model("qwen3_5"), "tokens": prompt(1, 5)}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("transformers", "python"))
+    for block in re.findall(r"```python\n(.*?)```", manual, re.S):
         exec(block, names)
     assert names["reply"].shape == (1, 13) and names["o"].shape == (100, 32, 128)

@@ -1,133 +1,140 @@
 """The replacement for one layer's `forward`."""
 
+import contextlib
 import dataclasses
-import warnings
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import torch
+import transformers
+from packaging.version import Version
 from torch import Tensor
 
 from gdnkit._arrays import device_of
-from gdnkit._plan import Plan, Precision
-from gdnkit._transformers.cache import run_cached
-from gdnkit._transformers.families import FAMILIES, Projections
-
-_DTYPES = torch.float32, torch.bfloat16, torch.float16
-
-
-class Fallback:
-    """Shared by a model's layers, so that each reason for the original code is told once."""
-
-    def __init__(self) -> None:
-        self._told: set[str] = set()
-
-    def tell(self, reason: str) -> None:
-        if reason not in self._told:
-            self._told.add(reason)
-            warnings.warn(f"gdnkit is running the original layers: {reason}", stacklevel=2)
+from gdnkit._plan import Precision
+from gdnkit._tracing import is_compiling
+from gdnkit._transformers.fallback import Fallback, Obstacle, tell
+from gdnkit._transformers.families import Family, family_of
+from gdnkit._transformers.fused import compute, current_plan, first_plan
+from gdnkit._transformers.obstacles import check_cache, check_call, check_code
+from gdnkit._transformers.offload import forward_slot
+from gdnkit._transformers.packing import bounds_of_samples
 
 
 class FusedForward:
-    """Reads the layer's weights at every call, so they may be loaded, cast or moved later."""
+    """Reads the layer's weights and options at every call, so they may change or move later."""
 
     def __init__(
         self, layer: Any, precision: Precision, kernel: str | None, fallback: Fallback
     ) -> None:
         _check_supported(layer)
         self.layer = layer
-        self.family = FAMILIES[type(layer).__name__]
         self.fallback = fallback
         self.active = False
         self.replaced: Any = None  # a `forward` that someone else had set on the instance
-        norm = getattr(layer, self.family.norm)
-        self.plan = Plan(
-            **self.family.options(layer),
-            device=device_of(norm.weight),
-            precision=precision,
-            kernel=kernel,
-            qk_l2norm=True,
-            gate="softplus",
-            conv_width=layer.conv_kernel_size,
-            gated_norm=True,
-            norm_activation=norm.activation,
-            norm_eps=norm.variance_epsilon,
-        )
+        self.plan = first_plan(layer, _family(layer), precision, kernel)
+
+    # torch.export expects a function, and matches its `dynamic_shapes` against the signature.
+    @property
+    def __code__(self) -> Any:
+        return type(self).__call__.__code__
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self.replaced or type(self.layer).forward.__get__(self.layer))
 
     def install(self) -> None:
         """Takes the place of an earlier one."""
-        if isinstance(earlier := vars(self.layer).get("forward"), FusedForward):
+        slot = forward_slot(self.layer)
+        if isinstance(earlier := vars(self.layer).get(slot), FusedForward):
             earlier.remove()
-        self.replaced = vars(self.layer).get("forward")
-        self.layer.forward, self.active = self, True
+        self.replaced = vars(self.layer).get(slot)
+        vars(self.layer)[slot], self.active = self, True
+        kind = type(self.layer)
+        if not isinstance(condition := getattr(kind, "kernel_condition", None), _UnlessSwitched):
+            kind.kernel_condition = _UnlessSwitched(condition)
 
     def remove(self) -> None:
         """If someone else has wrapped it since, it stays in place and only passes calls on."""
         self.active = False
-        if vars(self.layer).get("forward") is self:
+        slot = forward_slot(self.layer)
+        if vars(self.layer).get(slot) is not self:
+            return
+        if self.replaced is None and slot == "forward":
             del self.layer.forward
-            if self.replaced is not None:
-                self.layer.forward = self.replaced
+        else:
+            vars(self.layer)[slot] = self.replaced or type(self.layer).forward.__get__(self.layer)
 
-    def __call__(
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if self.active:
+            try:
+                return self._forward(*arguments, **keywords)
+            except Obstacle as obstacle:
+                tell(self.fallback, obstacle.args[0])
+        if self.replaced is not None:
+            return self.replaced(*arguments, **keywords)
+        return type(self.layer).forward(self.layer, *arguments, **keywords)
+
+    def _forward(
         self,
         hidden_states: Tensor,
         cache: Any = None,
         attention_mask: Tensor | None = None,
-        **kwargs: Any,
+        **keywords: Any,
     ) -> Any:
-        cache = kwargs.pop("cache_params", cache)  # its former name, which transformers still takes
-        reason = self._obstacle(hidden_states, kwargs) if self.active else None
-        if reason:
-            self.fallback.tell(reason)
-        if not self.active or reason:
-            original = self.replaced or type(self.layer).forward.__get__(self.layer)
-            return original(hidden_states, cache=cache, attention_mask=attention_mask, **kwargs)
+        cache = keywords.get("cache_params", cache)  # its name up to transformers 5.23
+        layer, family, device = self.layer, _family(self.layer), device_of(hidden_states)
+        if is_compiling():
+            _prepare_to_trace(self, device, cache)
+        check_code(layer, family, self.replaced)
+        check_call(layer, hidden_states, keywords)
+        bounds = bounds_of_samples(hidden_states, keywords)
+        if cache is not None:
+            check_cache(cache, layer.layer_idx, hidden_states.shape[0], packed=bounds is not None)
+        if (plan := current_plan(self.plan, layer, family, device)) is not self.plan:
+            self.plan = plan
+        return compute(plan, layer, family, hidden_states, cache, attention_mask, bounds)
 
-        if attention_mask is not None:  # as in transformers, padding enters as zeros
-            hidden_states = hidden_states.masked_fill(attention_mask[:, :, None] == 0, 0)
-        o = self._run(self.family.project(self.layer, hidden_states), cache)
-        return getattr(self.layer, self.family.output_projection)(o.flatten(2))
 
-    def _obstacle(self, x: Tensor, kwargs: dict[str, Any]) -> str | None:
-        if self.layer.training or (
-            torch.is_grad_enabled()
-            and (x.requires_grad or any(p.requires_grad for p in self.layer.parameters()))
-        ):
-            return "it has no backward pass; for inference use model.eval() and torch.no_grad()"
-        if x.dtype not in _DTYPES or not (x.is_cpu or x.is_cuda):
-            return f"it has no kernel for {x.dtype} on {x.device.type}"
-        norm = getattr(self.layer, self.family.norm)
-        if norm._forward_hooks or norm._forward_pre_hooks:
-            return "the fused layer would bypass a hook on its norm"
-        if kwargs.get("cu_seq_lens_q") is not None or kwargs.get("seq_idx") is not None:
-            return "sequences that are packed into one row are left to transformers"
-        return None
+@dataclasses.dataclass
+class _UnlessSwitched:
+    """Keeps the `kernels` package off a switched layer.
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def _run(self, inputs: Projections, cache: Any) -> Any:
-        layer = self.layer
-        if (device := device_of(inputs.q)) != self.plan.device:
-            self.plan = dataclasses.replace(self.plan, device=device)
-        A_log, dt_bias = self.family.gate_parameters(layer)
-        weights: dict[str, Any] = {
-            "A_log": A_log,
-            "dt_bias": dt_bias,
-            "conv_weight": layer.conv1d.weight.squeeze(1),
-            "conv_bias": layer.conv1d.bias,
-            "norm_weight": getattr(layer, self.family.norm).weight,
-        }
-        if cache is None:
-            return self.plan.run(**inputs._asdict(), **weights)
-        return run_cached(self.plan, inputs, weights, cache, layer.layer_idx)
+    transformers runs it on loading and on each change to or from training mode, and it removes any
+    `forward` that it finds on the instance.
+    """
+
+    condition: Callable[[Any], bool] | None
+
+    def __call__(self, layer: Any) -> bool:
+        if isinstance(vars(layer).get(forward_slot(layer)), FusedForward):
+            return False
+        return self.condition is None or self.condition(layer)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _prepare_to_trace(forward: FusedForward, device: str, cache: Any) -> None:
+    """Does for real what a compiler cannot follow. It then finds it done, and guards on that."""
+    with contextlib.suppress(Obstacle):
+        layer, family = forward.layer, _family(forward.layer)
+        check_code(layer, family, forward.replaced)
+        forward.plan = current_plan(forward.plan, layer, family, device)
+        if cache is not None:
+            check_cache(cache, layer.layer_idx, 0, packed=False)
+
+
+def _family(layer: Any) -> Family:
+    if (family := family_of(layer)) is None:
+        raise Obstacle(f"it does not know {type(layer).__name__}")
+    return family
 
 
 def _check_supported(layer: Any) -> None:
-    import transformers
-
-    name = type(layer).__name__
-    if not hasattr(transformers.Cache, "get_recurrent_states_to_keep"):
-        raise ValueError(f"transformers: found {transformers.__version__}, expected 5.27 or later")
+    if Version(transformers.__version__).release < (5, 17):
+        raise ValueError(f"transformers: found {transformers.__version__}, expected 5.17 or later")
     if layer.activation not in ("silu", "swish"):
-        raise ValueError(f"model: found hidden_act {layer.activation!r} in {name}, expected 'silu'")
-    if hasattr(layer, "_hf_hook"):
-        raise ValueError(f"model: found {name} dispatched by a device_map, expected one device")
+        raise ValueError(
+            f"model: found hidden_act {layer.activation!r} in {type(layer).__name__}, "
+            "expected 'silu'"
+        )
