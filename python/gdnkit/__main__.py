@@ -28,7 +28,8 @@ def main() -> Any:
         help="a script, or the command of an installed package, such as: transformers serve",
     )
     options = parser.parse_args()
-    program = options.command[0]
+    command = options.command[1:] if options.command[0] == "--" else options.command
+    program = command[0]
     commands = importlib.metadata.entry_points(group="console_scripts", name=program)
     is_script = not options.is_module and Path(program).is_file()
     if not (options.is_module or is_script or commands):
@@ -38,15 +39,16 @@ def main() -> Any:
     except ValueError as error:
         parser.error(str(error))
 
-    sys.argv = options.command
+    sys.argv = command
     accelerate_new_layers(options.precision, options.kernel)
     if options.is_module:
-        runpy.run_module(program, run_name="__main__", alter_sys=True)
+        names = runpy.run_module(program, run_name="__main__", alter_sys=True)
     elif is_script:
         sys.path[0] = str(Path(program).resolve().parent)
-        runpy.run_path(program, run_name="__main__")
+        names = runpy.run_path(str(Path(program).absolute()), run_name="__main__")
     else:
         return commands[program].load()()
+    vars(sys.modules["__main__"]).update(names)  # for threads that still pickle its classes
     return None
 
 

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 class Acceleration:
     """What `accelerate` switched. Leaving it as a context manager undoes the switch."""
 
-    def __init__(self, forwards: dict[str, FusedForward], kernels: list[str]) -> None:
+    def __init__(
+        self, forwards: dict[str, FusedForward], kernels: list[str], model: Module | None = None
+    ) -> None:
+        self._model = model
         self._forwards = forwards
         self._kernels = kernels
 
@@ -30,7 +33,9 @@ class Acceleration:
         """Gives the layers their original code back."""
         for forward in self._forwards.values():
             forward.remove()
-        self._forwards = {}
+        if self._model is not None:
+            _update_hooks(self._model)
+        self._forwards, self._model = {}, None
 
     def __enter__(self) -> Acceleration:
         return self
@@ -81,7 +86,9 @@ def accelerate(
     for forward in forwards.values():
         forward.install()
 
-    acceleration = Acceleration(forwards, _kernels_of({each.plan for each in forwards.values()}))
+    _update_hooks(model)
+    plans = {forward.plan for forward in forwards.values()}
+    acceleration = Acceleration(forwards, _kernels_of(plans), model)
     logging.getLogger("gdnkit").info("%s", acceleration)
     return acceleration
 
@@ -113,6 +120,10 @@ def accelerate_new_layers(precision: Precision, kernel: str | None) -> None:
     fallback = Fallback()
 
     def switch(parent: Module, name: str, layer: Module | None) -> None:
+        if name == "layers" and layer is not None and any(map(family_of, layer.modules())):
+            from gdnkit._transformers.attention import update_hook
+
+            update_hook(parent, layer)
         if family_of(layer) is None or "forward" in vars(layer):
             return
         from gdnkit._transformers.forward import FusedForward
@@ -136,6 +147,13 @@ def check_settings(precision: Precision, kernel: str | None) -> None:
     if kernel is not None and any(k.name == kernel and k.device != "cpu" for k in kernels()):
         kernel = None
     Plan(key_heads=1, value_heads=1, key_dim=128, value_dim=128, precision=precision, kernel=kernel)
+
+
+def _update_hooks(model: Module) -> None:
+    from gdnkit._transformers.attention import update_hook
+
+    for module in model.modules():
+        update_hook(module, module._modules.get("layers"))
 
 
 def _kernels_of(plans: set[Plan]) -> list[str]:

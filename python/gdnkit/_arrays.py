@@ -97,7 +97,8 @@ def reshaped(name: str, array: Any, shape: tuple[int, ...]) -> Any:
 
 def indices(name: str, device: str, values: Sequence[Any]) -> Any:
     if is_compiling():  # its stand-in for NumPy lacks much of what follows
-        return sys.modules["torch"].tensor(list(values), device=device).long()
+        tensor = sys.modules["torch"].tensor(list(values), device=device)
+        return tensor if tensor.numel() else tensor.long()
     array = np.array(values)
     if array.size > 0 and array.dtype.kind != "i":
         raise TypeError(f"{name}: found a list of {array.dtype}, expected 64-bit integers")

@@ -7,7 +7,9 @@ take the pooled states of `fused_recurrent_kda_fwd`.
 
 from typing import Any
 
-from gdnkit._arrays import Array, ArrayT, constant, empty, shape_of
+import numpy as np
+
+from gdnkit._arrays import Array, ArrayT, constant, dtype_name, empty, shape_of
 from gdnkit._rule import Inputs, Outputs
 from gdnkit._translate import chunk_outputs, delta_rule
 
@@ -225,8 +227,8 @@ def fused_recurrent_kda_fwd(
     its tokens one, and it starts from column `num_accepted_tokens` - 1, or 0. Not in place, the
     states after all tokens are returned instead.
     """
-    if out is not None and (found := shape_of("out", out)) != shape_of("v", v):
-        raise ValueError(f"out: found shape {list(found)}, expected {list(v.shape)}, as v")
+    if out is not None:
+        _check_out(out, v)
     kwargs["inplace_final_state"] = inplace_final_state
     kwargs["ssm_state_indices"] = ssm_state_indices
     kwargs["num_accepted_tokens"] = num_accepted_tokens
@@ -247,6 +249,18 @@ def fused_recurrent_kda_fwd(
         return o, state
     out[...] = o
     return out, state
+
+
+def _check_out(out: Any, v: Array) -> None:
+    """Before the pool is written."""
+    if (found := shape_of("out", out)) != shape_of("v", v):
+        raise ValueError(f"out: found shape {list(found)}, expected {list(v.shape)}, as v")
+    if dtype_name(out.dtype) not in ("float32", "bfloat16", "float16"):
+        raise TypeError(f"out: found dtype {out.dtype}, expected float32, bfloat16 or float16")
+    strides = out.strides if isinstance(out, np.ndarray) else out.stride()
+    broadcast = any(stride == 0 and size > 1 for stride, size in zip(strides, found, strict=True))
+    if broadcast or (isinstance(out, np.ndarray) and not out.flags.writeable):
+        raise ValueError("out: found a broadcast or read-only array, expected a writable one")
 
 
 def _add_gates(g: Array, gk: Array) -> Any:

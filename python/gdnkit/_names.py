@@ -15,6 +15,7 @@ _NAMES = {
 _POOL_NAMES = {
     "state_out": "initial_state",
     "snapshots": "initial_state",
+    "snapshot": "entry",
     "read_slots": "ssm_state_indices",
     "write_slots": "ssm_state_indices",
     "snapshot_slots": "ssm_state_indices.flatten()",
@@ -25,8 +26,6 @@ def in_callers_names(error: Exception, pooling: Pooling | None = None, g: str = 
     names = _NAMES | {"g": g}
     if pooling is not None:
         names |= _POOL_NAMES
-        if pooling.num_accepted_tokens is not None:
-            names["read_slots"] = "ssm_state_indices[:, num_accepted_tokens - 1]"
         if pooling.in_place and getattr(pooling.ssm_state_indices, "ndim", 0) == 2:
             names["max_seqlen"] = "max_seqlen or ssm_state_indices.shape[1]"
     error.args = (re.sub(r"\w+", lambda word: names.get(word[0], word[0]), str(error)),)

@@ -1,9 +1,8 @@
 """flash-linear-attention's pooled states, as the library's slots and snapshots."""
 
-import math
 from typing import Any, NamedTuple
 
-from gdnkit._arrays import dtype_name, full, namespace_of, shape_of
+from gdnkit._arrays import device_of, dtype_name, full, namespace_of, shape_of
 from gdnkit._rule import Inputs, Options, Outputs, Shapes, allocate, fields_of, plan_for, shapes_of
 
 _NO_SLOT, _BAD_SLOT = -1, -2
@@ -21,10 +20,8 @@ def pooled_shapes(inputs: Inputs, options: Options, pooling: Pooling) -> Shapes:
     if inputs.initial_state is None and (in_place or indices is not None):
         cause = "inplace_final_state=True" if in_place else "ssm_state_indices"
         raise ValueError(f"initial_state: found None, expected an array with {cause}")
-    if accepted is not None and (
-        indices is None or len(shape_of("ssm_state_indices", indices)) < 2
-    ):
-        raise ValueError("num_accepted_tokens: has no effect without ssm_state_indices of [N, T]")
+    if accepted is not None and indices is None:
+        raise ValueError("num_accepted_tokens: has no effect without ssm_state_indices")
     if indices is None:
         return shapes_of(inputs, options)
 
@@ -60,14 +57,15 @@ def compute_pooled(
     fields = fields_of(inputs, o[0], None, max_seqlen)
     indices, accepted, in_place = pooling
     if indices is not None:
-        fields["read_slots"] = _read_slots(indices, accepted)
+        fields["read_slots"] = _read_slots(inputs, indices, accepted)
 
     states = []
     if in_place and (indices is None or indices.ndim == 1):
         fields |= {"state_out": inputs.initial_state, "write_slots": indices}
     elif in_place:
         fields |= _to_each_tokens_slot(inputs, indices)
-        fields["max_seqlen"] = min(indices.shape[1], max_seqlen or math.inf)
+        if not max_seqlen or (isinstance(max_seqlen, int) and max_seqlen > indices.shape[1]):
+            fields["max_seqlen"] = indices.shape[1]
     elif outputs.final_state:
         states = [full(o[0], shapes[2], 0)]
         fields |= _to_each_tokens_row(inputs, states[0])
@@ -82,37 +80,47 @@ def _shape_of_indices(name: str, indices: Any) -> tuple[int, ...]:
     return shape
 
 
-def _read_slots(indices: Any, accepted: Any) -> Any:
-    if indices.ndim == 1:
-        return indices
+def _bounds(inputs: Inputs, like: Any) -> Any:
+    xp, place = namespace_of(like)
+    if inputs.cu_seqlens is not None:
+        return xp.asarray(inputs.cu_seqlens, **place)
+    batch, length = inputs.q.shape[:2]
+    return xp.arange(batch + 1, **place) * length
+
+
+def _read_slots(inputs: Inputs, indices: Any, accepted: Any) -> Any:
+    rows = indices[:, None] if indices.ndim == 1 else indices
     if accepted is None:
-        return indices[:, 0]
-    xp, place = namespace_of(indices)
-    columns = xp.asarray(accepted, **place) - 1
-    valid = columns.clip(0, indices.shape[1] - 1)
-    # The library refuses a bad slot, which a GPU can do without a wait.
-    return xp.where(columns == valid, indices[xp.arange(len(valid), **place), valid], _BAD_SLOT)
+        return rows[:, 0]
+    xp, place = namespace_of(rows)
+    accepted, bounds = xp.asarray(accepted, **place), _bounds(inputs, rows)
+    columns = accepted.clip(1, rows.shape[1]) - 1
+    bad = (columns != accepted - 1) & (bounds[1:] > bounds[:-1])  # padding may say anything
+    if device_of(rows) == "cpu" and bad.any():
+        raise ValueError(
+            f"num_accepted_tokens: found {int(accepted[bad][0])}, expected 1 to {rows.shape[1]}"
+        )
+    # A GPU skips a sequence with a bad slot, without a wait.
+    return xp.where(bad, _BAD_SLOT, rows[xp.arange(len(rows), **place), columns])
 
 
 def _to_each_tokens_slot(inputs: Inputs, indices: Any) -> dict[str, Any]:
     xp, place = namespace_of(indices)
-    batch, length = inputs.q.shape[:2]
-    if inputs.cu_seqlens is None:
-        bounds = xp.arange(batch + 1, **place) * length
-    else:
-        bounds = xp.asarray(inputs.cu_seqlens, **place)
-    positions = bounds[:-1, None] + xp.arange(indices.shape[1], **place)
+    bounds, columns = _bounds(inputs, indices), xp.arange(indices.shape[1], **place)
+    positions = bounds[:-1, None] + columns
+    slots = xp.where(positions < bounds[1:, None], indices, _NO_SLOT)
+    overwritten = (slots[:, :, None] == slots[:, None]) & (columns[:, None] < columns)
     return {
         "snapshots": inputs.initial_state,
         "snapshot_at": positions.reshape(-1),
-        "snapshot_slots": xp.where(positions < bounds[1:, None], indices, _NO_SLOT).reshape(-1),
+        "snapshot_slots": xp.where(overwritten.any(-1), _NO_SLOT, slots).reshape(-1),
     }
 
 
 def _to_each_tokens_row(inputs: Inputs, states: Any) -> dict[str, Any]:
     xp, place = namespace_of(states)
     positions = xp.arange(len(states), **place)
-    end = len(states) if inputs.cu_seqlens is None else xp.asarray(inputs.cu_seqlens, **place)[-1]
+    end = _bounds(inputs, states)[-1]
     return {
         "snapshots": states,
         "snapshot_at": positions,

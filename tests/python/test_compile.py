@@ -84,10 +84,10 @@ def test_an_input_that_needs_a_gradient_is_refused():
 
 
 def test_an_error_inside_a_graph_has_the_callers_names():
-    x = inputs() | {"initial_state": torch.zeros(2, 4, 16, 24).double()}
+    x = inputs() | {"initial_state": torch.zeros(2, 4, 16, 24).int()}
     for function in gdnkit.chunk_gated_delta_rule, gdnkit.fused_recurrent_gated_delta_rule:
         pooled = {"inplace_final_state": True} if "recurrent" in function.__name__ else {}
-        with pytest.raises(TypeError, match="^initial_state: found dtype"):
+        with pytest.raises(ValueError, match="^initial_state: found"):
             compiled(function, "eager")(**x, **pooled)
 
 

@@ -66,6 +66,16 @@ CHANGES = {
     "norm-activation": ("qwen3_5", "relu", lambda m, p: p.setattr(m.norm, "activation", "relu")),
     "norm-subclass": ("qwen3_5", "norm is a Mine", lambda m, p: subclass(m.norm)),
     "norm-instance": ("qwen3_5", "norm has been", lambda m, p: wrap(p, m.norm, "forward")),
+    "norm-borrowed": (
+        "qwen3_5",
+        "norm has been",
+        lambda m, p: p.setattr(m.norm, "forward", type(m.norm)(24).forward),
+    ),
+    "silu": (
+        "qwen3_5",
+        "silu has been",
+        lambda m, p: p.setattr(home(m), "ACT2FN", type(home(m).ACT2FN)(silu=torch.nn.Tanh)),
+    ),
     "norm-class": ("olmo_hybrid", "o_norm has", lambda m, p: wrap(p, type(m.o_norm), "forward")),
     "norm-hook": (
         "qwen3_5",
@@ -227,6 +237,24 @@ def test_the_gradient_of_what_a_hook_adds_to_a_projection(frozen):
     assert torch.equal(found, gradient(frozen[2]))
 
 
+class Halving(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        result = function(*arguments, **keywords or {})
+        return result / 2 if function is torch.conv1d else result
+
+
+def halved(layer, x):
+    with Halving():
+        return layer(x)
+
+
+def test_a_replica_has_its_own_weights(frozen):
+    x, replicas = torch.randn(1, 5, 48), [m._replicate_for_data_parallel() for m in frozen[1:]]
+    for replica in replicas:
+        replica.A_log = replica.dt_bias = torch.zeros(4)
+    assert 0 < error(replicas[0](x), replicas[1](x)) < 1e-5
+
+
 def tangent(layer, x):
     with forward_ad.dual_level():
         return forward_ad.unpack_dual(layer(forward_ad.make_dual(x, x))).tangent
@@ -236,6 +264,7 @@ def tangent(layer, x):
     ("reason", "call"),
     [
         ("forward-mode", tangent),
+        ("Halving", halved),
         ("torch.func", lambda layer, x: torch.func.vmap(layer)(x[:, None])),
         ("float64", lambda layer, x: layer.double()(x.double())),
         ("TwoTensor", lambda layer, x: layer(TwoTensor(x, 2 * x)).b),

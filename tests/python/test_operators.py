@@ -98,6 +98,16 @@ def test_one_graph_verifies_drafts_of_any_length():
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
+def test_what_a_graph_cannot_hold_is_refused():
+    plan, x = gdnkit.Plan(key_heads=2, value_heads=4, key_dim=16, value_dim=24), inputs()
+    pool = torch.zeros(3, 4, 16, 24)
+    with pytest.raises(TypeError, match="state_out: found a NumPy array"):
+        make_fx(lambda x: plan.run(**x, pool=np.zeros(pool.shape, np.float32)))(x)
+    with pytest.raises(ValueError, match="read_slots"):
+        compiled(lambda x: plan.run(**x, pool=pool, slots=[1.5, 2.5]), "eager")(x)
+    assert not pool.any()
+
+
 def test_a_traced_call_has_no_gradient_and_says_so():
     plan, x = gdnkit.Plan(key_heads=2, value_heads=4, key_dim=16, value_dim=24), inputs()
     graph = make_fx(lambda x: plan.run(**x) + x["v"])(x)
@@ -129,13 +139,37 @@ def test_an_exported_layer_takes_any_length():
     assert torch.equal(program.module()(y), layer(y))
 
 
-def test_a_compiled_model_prefills_and_decodes_in_whole_graphs():
+def test_a_compiled_model_makes_its_cache_and_decodes_from_any_in_one_graph():
     model, tokens = seeded_model("qwen3_5"), prompt(2, 8)
-    expected, cache = model(tokens).logits, new_cache(model)
+    model.model.layers[2].linear_attn.norm.variance_epsilon = 0.1  # so that the plans differ
+    expected = model(tokens).logits
     gdnkit.accelerate(model)
     graph = compiled(model, "eager")
-    pieces = [graph(piece, past_key_values=cache).logits for piece in tokens.split([7, 1], dim=1)]
-    assert_close(torch.cat(pieces, dim=1), expected, 2e-5)
+    for stance in "default", "fail_on_recompile":
+        with torch.compiler.set_stance(stance):
+            first = graph(tokens[:, :7])
+            second = graph(tokens[:, 7:], past_key_values=first.past_key_values)
+        assert_close(torch.cat([first.logits, second.logits], dim=1), expected, 2e-5)
+
+
+@pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_one_graph_serves_every_layer(backend):
+    model, x = seeded_model("qwen3_5"), torch.randn(2, 5, 48)
+    gdnkit.accelerate(model)
+    graph = compiled(lambda layer, x: layer(x), backend, dynamic=True)
+    for index, stance in (0, "default"), (2, "fail_on_recompile"):
+        layer = model.model.layers[index].linear_attn
+        with torch.compiler.set_stance(stance):
+            assert_close(graph(layer, x), layer(x))
+
+
+def test_a_compiled_layer_leaves_a_weight_of_another_type_to_transformers():
+    layer, x = first_layer(seeded_model("qwen3_5")), torch.randn(1, 2, 48)
+    layer.A_log.data = layer.A_log.double()
+    expected = layer(x)
+    gdnkit.accelerate(layer)
+    with pytest.warns(UserWarning, match="A_log: found dtype"):
+        assert_close(torch.compile(layer, backend="eager")(x), expected)
 
 
 def test_a_compiled_layer_updates_its_cache_and_takes_packed_samples():

@@ -5,22 +5,46 @@ import torch
 import transformers
 
 import gdnkit
-from models import LAYOUTS, first_layer, new_cache, prompt, seeded_model
+from gdnkit._transformers.attention import keep_apart
+from models import FAMILIES, first_layer, new_cache, prompt, seeded_model
 from oracle import assert_close
 
 pytestmark = [pytest.mark.usefixtures("no_grad"), pytest.mark.filterwarnings("error:gdnkit")]
 
 
-@pytest.mark.parametrize("family", LAYOUTS)
-@pytest.mark.parametrize("marks", ["return_flash_attn_kwargs", "return_seq_idx"])
-def test_a_batch_of_the_collator(family, marks):
-    model, samples = seeded_model(family), [prompt(1, length) for length in (7, 1, 70, 2)]
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_batch_of_the_collator(family):
+    model, samples = seeded_model(family), [prompt(1, length) for length in (7, 1, 30, 2)]
     alone = torch.cat([model(sample).logits for sample in samples], dim=1)
-    collator = transformers.DataCollatorWithFlattening(**{marks: True})
+    collator = transformers.DataCollatorWithFlattening(
+        return_flash_attn_kwargs=True, return_seq_idx=True
+    )
     batch = collator([{"input_ids": sample[0].tolist()} for sample in samples])
+    tokens = batch["input_ids"]
+    with gdnkit.accelerate(model):
+        assert_close(model(**batch, attention_mask=tokens >= 0).logits, alone, 2e-5)
+        for name in "cu_seq_lens_q", "seq_idx":
+            assert_close(model(tokens, **{name: batch[name]}).logits, alone, 2e-5)
+    assert not any(module._forward_pre_hooks for module in model.modules())
+
+
+def test_what_would_let_attention_mix_the_samples_is_refused():
+    model, tokens = seeded_model("qwen3_5"), prompt(1, 5)
     gdnkit.accelerate(model)
-    # With a cache, transformers' attention layers let the samples see each other.
-    assert_close(model(**batch, use_cache=False).logits, alone, 2e-5)
+    for name, value in {
+        "past_key_values": new_cache(model),
+        "attention_mask": torch.tensor([[0, 1, 1, 1, 1]]),
+        "position_ids": torch.arange(5)[None],
+    }.items():
+        with pytest.raises(ValueError, match="^" + name.replace("past_key_values", "cache")):
+            model(tokens, cu_seq_lens_q=[0, 2, 5], **{name: value})
+
+
+def test_attention_that_knows_of_the_samples_is_left_alone():
+    text, marks = seeded_model("qwen3_5").model, {"cu_seq_lens_q": [0, 2, 5]}
+    assert keep_apart(text, (prompt(1, 5), torch.ones(1, 1, 5, 5)), marks) is None
+    text.config._attn_implementation_internal = "flash_attention_2"
+    assert keep_apart(text, (prompt(1, 5),), marks) is None
 
 
 @pytest.mark.parametrize("family", ["qwen3_next", "kimi_linear"])

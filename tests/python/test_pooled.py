@@ -35,7 +35,7 @@ def expected_from(x, pool, read_slots):
 
 @every_function
 @pytest.mark.parametrize("kind", [torch.Tensor.numpy, torch.Tensor.detach])
-@pytest.mark.parametrize("accepted", [None, [3, 1, 2, 1]])
+@pytest.mark.parametrize("accepted", [None, [3, 0, 2, 1]])
 def test_each_token_has_a_slot(function, kind, accepted):
     x, given = pooled(function)
     expected = given["initial_state"].clone()
@@ -53,12 +53,13 @@ def test_each_token_has_a_slot(function, kind, accepted):
 
 
 @every_function
-def test_each_sequence_has_a_slot_and_the_others_stay(function):
+@pytest.mark.parametrize("indices", [SLOTS[:, 0], SLOTS[:, :1].expand(4, 3)])
+def test_each_sequence_has_a_slot_and_the_others_stay(function, indices):
     x, given = pooled(function)
     expected, slots = given["initial_state"].clone(), SLOTS[:, 0]
     o, states = expected_from(x, expected, slots)
     expected[[7, 4, 0]] = torch.stack([after[-1] for after in states if len(after)])
-    found, pool = function(**given, ssm_state_indices=slots, output_final_state=True)
+    found, pool = function(**given, ssm_state_indices=indices, num_accepted_tokens=BOUNDS[1:] ** 0)
     assert_close(found, o)
     assert_close(pool, expected)
     assert torch.equal(pool[[1, 2, 3, 5, 6, 8, 9]], expected[[1, 2, 3, 5, 6, 8, 9]])
@@ -112,10 +113,13 @@ def test_it_stays_in_a_graph(in_place):
         ({"ssm_state_indices": SLOTS[:, :2]}, r"ssm_state_indices\.shape\[1\]"),
         ({"ssm_state_indices": SLOTS + 1}, r"ssm_state_indices.*10"),
         ({"ssm_state_indices": torch.tensor([1, 0, 1, 2])}, "^ssm_state_indices"),
-        ({"num_accepted_tokens": torch.tensor([1, 1, 0, 1])}, "num_accepted_tokens - 1"),
-        ({"num_accepted_tokens": torch.tensor([4, 1, 1, 1])}, "num_accepted_tokens - 1"),
+        ({"num_accepted_tokens": torch.tensor([1, 1, 0, 1])}, "num_accepted_tokens: found 0"),
+        ({"num_accepted_tokens": torch.tensor([4, 1, 1, 1])}, "num_accepted_tokens: found 4"),
         ({"num_accepted_tokens": torch.tensor([1])}, "num_accepted_tokens: found shape"),
-        ({"num_accepted_tokens": BOUNDS[1:], "ssm_state_indices": SLOTS[:, 0]}, "no effect"),
+        ({"num_accepted_tokens": BOUNDS[1:], "ssm_state_indices": None}, "no effect"),
+        ({"max_seqlen": "a"}, "max_seqlen.*found str"),
+        ({"out": torch.zeros(24).expand(1, 7, 4, 24)}, "out: found a broadcast"),
+        ({"out": torch.zeros(1, 7, 4, 24).long()}, "out: found dtype"),
         ({"out": torch.zeros(7, 4, 24)}, "out: found shape"),
     ],
 )

@@ -23,7 +23,7 @@ import transformers
 
 def main():
     model = transformers.AutoModelForCausalLM.from_pretrained(sys.argv[1])
-    torch.save(model(torch.arange(9)[None]).logits, sys.argv[3])
+    torch.save(model(torch.arange(9)[None], cu_seq_lens_q=[0, 4, 9]).logits, sys.argv[3])
     return 3
 
 if __name__ == "__main__":
@@ -35,6 +35,7 @@ if __name__ == "__main__":
 def launch(monkeypatch):
     """Runs the command in this process, and returns its exit status."""
     monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setitem(sys.modules, "__main__", type(sys)("__main__"))
     monkeypatch.setattr(torch.nn.modules.module, "_global_module_registration_hooks", Hooks())
 
     def run(*arguments):
@@ -50,12 +51,14 @@ class Hooks(dict):
     """PyTorch keeps a weak reference, which a plain dict does not allow."""
 
 
-@pytest.mark.parametrize("program", [["its_program.py"], ["-m", "its_program"], ["its-command"]])
+@pytest.mark.parametrize(
+    "program", [["--", "its_program.py"], ["-m", "its_program"], ["its-command"]]
+)
 def test_a_program_runs_on_the_fused_layer(launch, program, tmp_path, monkeypatch, capsys):
     seeded_model("qwen3_5").save_pretrained(tmp_path / "model")
     model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model")
     with gdnkit.accelerate(model, precision="reproducible"):
-        expected = model(torch.arange(9)[None]).logits
+        expected = model(torch.arange(9)[None], cu_seq_lens_q=[0, 4, 9]).logits
     (tmp_path / "its_program.py").write_text(PROGRAM)
     (tmp_path / "its-1.dist-info").mkdir()
     (tmp_path / "its-1.dist-info/entry_points.txt").write_text(
@@ -127,8 +130,11 @@ def test_a_model_that_is_loaded_under_the_mapping(tmp_path):
 
 
 @needs_kernels
-def test_the_mapping_leaves_a_subclass_alone():
+def test_the_mapping_leaves_a_subclass_and_packed_samples_alone():
     layer, x = first_layer(seeded_model("qwen3_5")), torch.randn(1, 5, 48)
+    with pytest.raises(UserWarning, match="packed"):
+        kernelized(layer, gdnkit.kernel_mapping())(x, cu_seq_lens_q=torch.tensor([0, 5]))
+    kernelized(layer, {})
     expected, layer.__class__ = layer(x), type("Mine", (type(layer),), {})
     with pytest.warns(UserWarning, match="does not know Mine"):
         assert torch.equal(kernelized(layer, gdnkit.kernel_mapping())(x), expected)

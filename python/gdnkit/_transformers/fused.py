@@ -1,54 +1,116 @@
 """One layer's computation: its projections, and one call of a plan between them."""
 
-import dataclasses
+import ast
+import functools
 import sys
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from gdnkit import _native
 from gdnkit._arrays import device_of
 from gdnkit._plan import Plan, Precision
+from gdnkit._tracing import is_compiling
 from gdnkit._transformers.cache import run, run_cached, run_packed
 from gdnkit._transformers.fallback import Obstacle
-from gdnkit._transformers.families import Family
+from gdnkit._transformers.families import Family, family_of
+from gdnkit._transformers.obstacles import check_cache, check_call, check_code
 from gdnkit._transformers.offload import hooked_parts
+from gdnkit._transformers.packing import bounds_of_samples, is_packed
 
 
-def first_plan(layer: Any, family: Family, precision: Precision, kernel: str | None) -> Plan:
+def fused_forward(
+    layer: Any,
+    replaced: Any,
+    precision: Precision,
+    kernel: str | None,
+    /,
+    hidden_states: Tensor,
+    cache: Any = None,
+    attention_mask: Tensor | None = None,
+    **keywords: Any,
+) -> Any:
+    """Raises Obstacle if it cannot stand in for `replaced`, or without one for the class's own."""
+    cache = keywords.get("cache_params", cache)  # its name up to transformers 5.23
+    family = _family(layer)
+    check_code(layer, family, replaced)
+    check_call(layer, hidden_states, keywords)
+    bounds = bounds_of_samples(hidden_states, keywords) if is_packed(keywords) else None
+    if cache is not None:
+        check_cache(cache, layer.layer_idx, hidden_states.shape[0], packed=bounds is not None)
+    options = _layer_options(layer, device_of(hidden_states), precision, kernel)
+    plan = _plan_for(options | _options_of_parts(layer, family))
+    return _compute(plan, layer, family, hidden_states, cache, attention_mask, bounds)
+
+
+def first_plan(layer: Any, precision: Precision, kernel: str | None) -> Plan:
     """It asks nothing of the layer's parts, which may have been replaced."""
     weight = next(layer.parameters())
-    return Plan(
-        **family.options(layer),
-        device="cpu" if weight.is_meta else device_of(weight),
-        precision=precision,
-        kernel=kernel,
-        qk_l2norm=True,
-        gate="softplus",
-        conv_width=layer.conv_kernel_size,
-        gated_norm=True,
-    )
+    device = "cpu" if weight.is_meta else device_of(weight)
+    return Plan(**_layer_options(layer, device, precision, kernel))
 
 
-def current_plan(plan: Plan, layer: Any, family: Family, device: str) -> Plan:
-    """`plan`, or another if the layer's options or its device differ."""
+def _family(layer: Any) -> Family:
+    if (family := family_of(layer)) is None:
+        raise Obstacle(f"it does not know {type(layer).__name__}")
+    return family
+
+
+def _layer_options(layer: Any, device: str, precision: str, kernel: str | None) -> dict[str, Any]:
+    return _family(layer).options(layer) | {
+        "device": device,
+        "precision": precision,
+        "kernel": kernel,
+        "qk_l2norm": True,
+        "gate": "softplus",
+        "conv_width": layer.conv_kernel_size,
+        "gated_norm": True,
+    }
+
+
+def _options_of_parts(layer: Any, family: Family) -> dict[str, Any]:
     norm = getattr(layer, family.norm)
-    options = family.options(layer)
-    options["device"] = device
-    options["conv_width"] = layer.conv_kernel_size
+    options = {} if family.gate_options is None else family.gate_options(layer.forget_gate)
     options["norm_activation"] = "silu" if norm.activation == "swish" else norm.activation
     options["norm_eps"] = norm.variance_epsilon
-    if family.gate_options is not None:
-        options |= family.gate_options(layer.forget_gate)
-    for name, value in options.items():
-        if getattr(plan, name) != value:
-            try:
-                return dataclasses.replace(plan, **options)
-            except ValueError as error:
-                raise Obstacle(error.args[0]) from None
+    return options
+
+
+def _plan_for(options: dict[str, Any]) -> Plan:
+    if is_compiling():
+        texts = [f"{name}={value!r}" for name, value in options.items()]
+        plan: Plan | str = getattr(_TracedPlans, _make_while_tracing(*texts))
+    else:
+        plan = _plan_or_reason(tuple(options.items()), _native.kernel_from_environment())
+    if isinstance(plan, str):
+        raise Obstacle(plan)
     return plan
 
 
-def compute(
+@functools.lru_cache(maxsize=256)
+def _plan_or_reason(options: tuple[tuple[str, Any], ...], forced_kernel: bytes) -> Plan | str:
+    try:
+        return Plan(**dict(options))
+    except ValueError as error:
+        return str(error)
+
+
+class _TracedPlans:
+    """A compiler cannot make a plan or use one that it is handed, but it can look one up."""
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _make_while_tracing(*options: str) -> str:
+    """The options come as text, since a compiler would make a symbol of a number that changes."""
+    pairs = (option.partition("=") for option in options)
+    values = tuple((name, ast.literal_eval(value)) for name, _, value in pairs)
+    plan = _plan_or_reason(values, _native.kernel_from_environment())
+    setattr(_TracedPlans, name := f"plan_{id(plan)}", plan)
+    return name
+
+
+def _compute(
     plan: Plan,
     layer: Any,
     family: Family,

@@ -11,7 +11,8 @@ from torch import Tensor
 from gdnkit._plan import Precision
 from gdnkit._transformers.fallback import Fallback, Obstacle, tell
 from gdnkit._transformers.families import FAMILIES, modeling_module
-from gdnkit._transformers.forward import FusedForward
+from gdnkit._transformers.fused import fused_forward
+from gdnkit._transformers.packing import is_packed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,18 +23,7 @@ class Repository:
     kernel: str | None
 
     def load(self) -> type[torch.nn.Module]:
-        fallback, attribute = Fallback(), f"_gdnkit_{self.precision}_{self.kernel}"
-
-        @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-        def attach(layer: Any) -> bool:
-            if attribute not in vars(layer):
-                try:
-                    fused = FusedForward(layer, self.precision, self.kernel, fallback)
-                except (Obstacle, ValueError) as error:  # a subclass inherits the layer's name
-                    tell(fallback, str(error))
-                    return False
-                vars(layer)[attribute], fused.active = fused, True
-            return True
+        fallback, settings = Fallback(), (self.precision, self.kernel)
 
         class Layer(torch.nn.Module):
             can_torch_compile = True
@@ -46,9 +36,14 @@ class Repository:
                 attention_mask: Tensor | None = None,
                 **kwargs: Any,
             ) -> Any:
-                arguments = hidden_states, kwargs.pop("cache_params", cache), attention_mask
-                if attach(self):
-                    return getattr(self, attribute)(*arguments, **kwargs)
+                cache = kwargs.pop("cache_params", cache)
+                arguments: tuple[Any, ...] = hidden_states, cache, attention_mask
+                try:
+                    if is_packed(kwargs):  # a mapping has no say over the attention layers
+                        raise Obstacle("packed samples need gdnkit.accelerate")
+                    return fused_forward(self, None, *settings, *arguments, **kwargs)
+                except Obstacle as obstacle:
+                    tell(fallback, obstacle.args[0])
                 return type(self).forward(self, *arguments, **kwargs)
 
         return Layer

@@ -13,9 +13,9 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.nn.modules import module as torch_module
-from transformers import cache_utils
+from transformers import activations, cache_utils
 
-from gdnkit._tracing import is_traced
+from gdnkit._tracing import is_compiling, is_traced
 from gdnkit._transformers.fallback import Obstacle
 from gdnkit._transformers.families import Family
 from gdnkit._transformers.offload import forward_slot
@@ -41,6 +41,11 @@ _CACHE_METHODS = (
     "update_conv_state",
     "update_recurrent_state",
 )
+_ACTIVATIONS = {
+    "silu": activations.SiLUActivation,
+    "swish": torch.nn.SiLU,
+    "sigmoid": torch.nn.Sigmoid,
+}
 _KEYWORDS_OF_FUNCTIONS = ("cu_seqlens", "dilation", "scale")
 
 # The code that has been found to be original, by the names of its owner and itself.
@@ -67,6 +72,9 @@ def check_code(layer: Any, family: Family, replaced: Any) -> None:
             raise Obstacle(f"the fused layer would bypass a hook on its {name}")
 
     functions = sys.modules[home].__dict__
+    for name, kind in _ACTIVATIONS.items():
+        if dict.get(functions["ACT2FN"], name) is not kind:
+            raise Obstacle(f"transformers' {name} has been replaced")
     for name in _FUNCTIONS:
         if name in functions and not _is_original(functions[name], home, name, home):
             raise Obstacle(f"transformers' {name} has been replaced")
@@ -84,6 +92,10 @@ def check_call(layer: Any, x: Tensor, keywords: dict[str, Any]) -> None:
         raise Obstacle("it has no rules for torch.func or forward-mode gradients")
     if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
         raise Obstacle("the fused layer would bypass a hook on all modules")
+    if torch._C._len_torch_function_stack():
+        for mode in torch.overrides._get_current_function_mode_stack():  # type: ignore[no-untyped-call]
+            if not type(mode).__module__.startswith("torch."):
+                raise Obstacle(f"the fused layer would bypass {type(mode).__name__}")
     if type(x) not in _PLAIN:
         raise Obstacle(f"the layer's input is a {type(x).__name__}")
     if x.dtype not in _DTYPES or not (x.is_cpu or x.is_cuda):
@@ -124,12 +136,13 @@ def _means_the_same(module: Any, own: Any) -> bool:
     """Whether `own`, the instance's `forward` if it has one, stands for that of its class."""
     if own is None:
         return True
-    if not isinstance(own, MethodType):
+    if not isinstance(own, MethodType) or own.__self__ is not module:
         return False
     # On a GPU, transformers puts the kernels of that publisher in place unasked.
     publisher = getattr(module.__dict__.get("_kernel_repo"), "_repo_id", "").partition("/")[0]
     is_gdnkit = own.__func__.__module__ == "gdnkit._transformers.hub"
-    return own.__func__ is type(module).forward or publisher == "kernels-community" or is_gdnkit
+    kind: Any = type(module)
+    return own.__func__ is kind.forward or publisher == "kernels-community" or is_gdnkit
 
 
 def _check_methods(instance: Any, names: tuple[str, ...], home: str) -> None:
@@ -144,19 +157,22 @@ def _check_methods(instance: Any, names: tuple[str, ...], home: str) -> None:
 
 def _is_original(code: Any, owner: str, name: str, home: str) -> bool:
     """Whether it is `name` as the module `home` defines it, in transformers' own decorators."""
+    if not isinstance(code, FunctionType):  # `kernels` makes a module of each that it could replace
+        if type(code).__module__ != home or type(code).__name__ != "Func":
+            return False
+        is_watched = code._forward_hooks or code._forward_pre_hooks
+        return not is_watched and _means_the_same(code, code.__dict__.get("forward"))
+    if is_compiling():
+        return bool(_is_defined_in(code, name, home))
     if _originals.get((owner, name)) is not code:
         if not _is_defined_in(code, name, home):
             return False
         _originals[owner, name] = code
-    if isinstance(code, FunctionType):
-        return True
-    is_watched = code._forward_hooks or code._forward_pre_hooks
-    return not is_watched and _means_the_same(code, code.__dict__.get("forward"))
+    return True
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _is_defined_in(code: Any, name: str, home: str) -> bool:
-    if isinstance(code, torch.nn.Module):  # `kernels` makes one of each function it could replace
-        return type(code).__module__ == home and type(code).__name__ == "Func"
     if not isinstance(code, FunctionType):
         return False
     # functools.wraps copies __module__, but not the globals.

@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 
 
-def bounds_of_samples(x: Tensor, keywords: dict[str, Any]) -> Tensor | None:
-    """cu_seqlens over all the rows' tokens, or None if each row is one sample."""
+def is_packed(keywords: dict[str, Any]) -> bool:
+    return keywords.get("cu_seq_lens_q") is not None or keywords.get("seq_idx") is not None
+
+
+def bounds_of_samples(x: Tensor, keywords: dict[str, Any]) -> Tensor:
+    """cu_seqlens over all the rows' tokens."""
     bounds, samples = keywords.get("cu_seq_lens_q"), keywords.get("seq_idx")
-    if bounds is None and samples is None:
-        return None
     batch, length = x.shape[:2]
     if bounds is not None:
         starts = torch.as_tensor(bounds, device=x.device)

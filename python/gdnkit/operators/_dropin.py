@@ -25,6 +25,8 @@ def record(
     pooling: Pooling | None,
     max_seqlen: int | None,
 ) -> list[Any]:
+    if pooling is not None and pooling.in_place:
+        as_operand("initial_state", inputs.initial_state, written=True)
     inputs = Inputs(*_operands(inputs, len(inputs)))
     if pooling is None:
         results = torch.ops.gdnkit.delta_rule(

@@ -37,7 +37,7 @@ def record(plan: Plan, call: str, fields: dict[str, Any], threads: int) -> tuple
     read, read_names = [], []
     aliases: list[list[str]] = [[] for _ in written]
     for name, label, array in operands:
-        tensor = as_operand(name, array)
+        tensor = as_operand(name, array, written=name in WRITTEN)
         if places := [i for i, other in enumerate(written) if array is other]:
             aliases[places[0]].append(label)
         else:
@@ -47,8 +47,7 @@ def record(plan: Plan, call: str, fields: dict[str, Any], threads: int) -> tuple
     names = ",".join(read_names + ["=".join(labels) for labels in aliases])
     arguments = plan._description, threads, fields.get("max_seqlen"), names, read
     if written:
-        tensors = [torch.as_tensor(array) for array in written]
-        results = getattr(torch.ops.gdnkit, call + "_")(*arguments, tensors)
+        results = getattr(torch.ops.gdnkit, call + "_")(*arguments, written)
     else:
         results = getattr(torch.ops.gdnkit, call)(*arguments)
     return (results,) if CALLS[call].results == 1 else results or ()
