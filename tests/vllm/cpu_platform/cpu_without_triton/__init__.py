@@ -1,0 +1,2 @@
+def platform_name():
+    return "cpu_without_triton.platform.CpuWithoutTriton"
