@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 from vllm.model_executor.custom_op import PluggableLayer, op_registry_oot
 from vllm.model_executor.layers.layernorm import RMSNormGated
+from vllm.model_executor.layers.mamba.abstract import MambaBase
 from vllm.model_executor.layers.mamba.gdn import kimi_gdn_linear_attn as kimi
 from vllm.model_executor.layers.mamba.gdn import qwen_gdn_linear_attn as qwen
 from vllm.model_executor.layers.mamba.gdn.base import GatedDeltaNetAttention
 from vllm.model_executor.layers.mamba.mamba_utils import is_conv_state_dim_first
 from vllm.platforms import current_platform
 from vllm.v1.attention.backends.gdn_attn import GDNAttentionBackend
+from vllm.v1.attention.backends.registry import MambaAttentionBackendEnum
 
 from gdnkit._plan import Plan
 from gdnkit._vllm import custom_op, support
@@ -175,10 +177,13 @@ class Kimi(Fused, kimi.KimiGatedDeltaNetAttention):  # type: ignore[misc]
 
 
 def register() -> None:
-    replacements = {"QwenGatedDeltaNetAttention": Qwen, "KimiGatedDeltaNetAttention": Kimi}
-    support.tell(f"knows {' and '.join(replacements)}; any other kind of layer stays vLLM's")
-    for name, ours in replacements.items():
-        if op_registry_oot.get(name, ours) is not ours:
-            support.tell_kept(f"another plug-in has replaced {name}")
-        elif name not in op_registry_oot:
+    for name, ours in ("QwenGatedDeltaNetAttention", Qwen), ("KimiGatedDeltaNetAttention", Kimi):
+        if name not in op_registry_oot:  # another plug-in may have come first
             PluggableLayer.register_oot(ours, name=name)
+    torch.nn.modules.module.register_module_module_registration_hook(_tell_of_unknown_layer)
+
+
+def _tell_of_unknown_layer(parent: Any, name: str, module: Any) -> None:
+    kind = module.mamba_type if isinstance(module, MambaBase) else None
+    if kind == MambaAttentionBackendEnum.GDN_ATTN and not isinstance(module, Fused):
+        support.tell_kept(f"{type(module).__name__} is not a layer that gdnkit knows")
