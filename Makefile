@@ -10,6 +10,7 @@ TEST_PACKAGES = $(BUILD_PACKAGES) libgtest-dev libsimde-dev
 KIT_PACKAGES = libcli11-dev nlohmann-json3-dev libgtest-dev
 GPU_KIT ?= build-kit
 LLAMA_BUILD = $(BUILD)/native-gdnkit
+VLLM_PYTHON = $(BUILD)/vllm-engine/venv/bin/python
 PRELOAD = $(if $(filter Linux,$(shell uname)),gdnkit_ggml_preload)
 
 # Only a new build directory takes its generator from this.
@@ -18,6 +19,7 @@ CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DGDNKIT_TOOLS=ON $(CMAKE
 
 .PHONY: build run test configure-tests lint clean test-python test-transformers bench
 .PHONY: configure-llama test-llama bench-llama gpu-code gpu-check gpu-kit
+.PHONY: install-vllm test-vllm bench-vllm
 
 build:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -79,6 +81,19 @@ bench-llama: configure-llama
 	python3 -m bench.llama --bin $(BUILD)/native-ggml/bin --output $(LLAMA_BUILD) \
 	  --preload $(LLAMA_BUILD)/lib/libgdnkit_ggml_preload.so \
 	  --writer $(LLAMA_BUILD)/bin/ggml_write_model $(ARGS)
+
+install-vllm:
+	@scripts/install-packages $(BUILD_PACKAGES)
+	$(CONFIGURE)
+	scripts/install-vllm $(BUILD) $(JOBS)
+
+# The plug-in in the real engine, on loopback only. ARGS reach pytest.
+test-vllm: install-vllm
+	$(VLLM_PYTHON) -m pytest tests/vllm $(ARGS)
+
+# ARGS="--help" lists the options. vLLM ships with tcmalloc.
+bench-vllm: install-vllm
+	LD_PRELOAD=libtcmalloc_minimal.so.4 $(VLLM_PYTHON) -m bench.vllm_engine $(ARGS)
 
 # The checks of compiled GPU code, on the architectures that CI has no time for too.
 gpu-code:

@@ -1,4 +1,6 @@
 import os
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,12 +14,17 @@ os.environ["VLLM_KIMI_K3_GEMM_AR"] = "0"  # it needs CUTLASS
 
 @pytest.fixture(scope="session", autouse=True)
 def caches_of_this_run(tmp_path_factory):
-    os.environ["VLLM_CACHE_ROOT"] = str(tmp_path_factory.mktemp("cache"))
+    """Only what vLLM has learnt of its own classes is kept, which takes half a minute for each."""
+    root, kept = tmp_path_factory.mktemp("cache"), Path(sys.prefix) / "modelinfos"
+    kept.mkdir(exist_ok=True)
+    (root / kept.name).symlink_to(kept)
+    os.environ["VLLM_CACHE_ROOT"] = str(root)
 
 
 @pytest.fixture(scope="session")
 def vllm_in_this_process(tmp_path_factory):
     """With the plug-in, and a world of one rank."""
+    import vllm.v1.worker.cpu.shm  # noqa: F401  # as a CPU worker: stand-ins for CUDA's streams
     from vllm import distributed
     from vllm.config import VllmConfig, set_current_vllm_config
     from vllm.plugins import load_general_plugins

@@ -2,10 +2,9 @@
 
 import itertools
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 
 import torch
-from vllm.config import set_current_vllm_config
+from vllm.config import SpeculativeConfig, set_current_vllm_config
 from vllm.engine.arg_utils import EngineArgs
 from vllm.forward_context import set_forward_context
 from vllm.model_executor.model_loader import get_model
@@ -14,7 +13,7 @@ from vllm.v1.kv_cache_interface import MambaSpec
 
 from models import first_layer
 
-SLOTS = 24
+SLOTS = 32
 DRAFTS = 3
 
 
@@ -46,12 +45,13 @@ def engine_config(folder, drafts=0, **options):
     config = arguments.create_engine_config()
     config.compilation_config.max_cudagraph_capture_size = 64
     if drafts:  # afterwards, since this platform's runner would refuse it
-        config.speculative_config = Drafting(num_speculative_tokens=drafts)
+        config.speculative_config = SpeculativeConfig(
+            method="ngram",  # the layers do not see where drafts come from
+            num_speculative_tokens=drafts,
+            target_model_config=config.model_config,
+            target_parallel_config=config.parallel_config,
+        )
     return config
-
-
-class Drafting(SimpleNamespace):
-    enable_adaptive_verification = parallel_drafting = False
 
 
 class Server:

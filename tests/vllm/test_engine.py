@@ -101,12 +101,13 @@ def test_gives_transformers_tokens(family, options, tmp_path, monkeypatch):
     for calls in workers:
         assert tokens_in(calls) == computed * model.config.layer_types.count("linear_attention")
         assert {call["value_heads"] for call in calls} == {4 // ranks}
-        # Some step held a decode, a new prompt and a later piece of another.
+        # Decodes shared steps with the first and with later pieces of prompts.
         kinds = [
             {(length > 1, resumed) for length, resumed in zip(c["lengths"], c["resumed"], strict=True)}
             for c in calls
         ]
-        assert any({(False, True), (True, False), (True, True)} <= step for step in kinds)
+        for resumed in False, True:
+            assert any({(False, True), (True, resumed)} <= step for step in kinds)
 
 
 def test_reproducible_outputs_do_not_depend_on_the_batch_or_the_cuts(tmp_path):

@@ -118,7 +118,8 @@ def test_a_captured_graph_follows_later_steps(family, drafts, emulator, serve):
         parts = [Part(request, width, bool(drafts)) for request in chosen]
         server.metadata(parts, batch - len(parts))  # it fills the buffers that were captured
         hidden.copy_(server.new_inputs(parts, len(hidden)))
-        graph.replay()
+        with torch.no_grad():
+            graph.replay()
         assert_outputs(reference, parts, outputs)
         for request in chosen:
             request.accept(accepted, width)

@@ -1,0 +1,149 @@
+"""As much of the vLLM plug-in as needs no vLLM. tests/vllm has the rest."""
+
+import importlib.metadata
+import subprocess
+import sys
+from types import SimpleNamespace as Fields
+
+import pytest
+import torch
+
+import gdnkit
+from gdnkit._vllm import support
+from gdnkit._vllm.step import Cache, Layer, Tokens, run_step
+from oracle import assert_close
+
+(ENTRY_POINT,) = importlib.metadata.entry_points(group="vllm.general_plugins", name="gdnkit")
+
+
+def platform(name):
+    return Fields(
+        device_name=name, is_cpu=lambda: name == "cpu", is_cuda_alike=lambda: name == "cuda"
+    )
+
+
+@pytest.fixture
+def register(monkeypatch):
+    """Runs the entry point beside a vLLM that has nothing but a version and a platform."""
+
+    def register(version="0.35.0", device="cpu"):
+        monkeypatch.setitem(sys.modules, "vllm", Fields(__version__=version))
+        monkeypatch.setitem(sys.modules, "vllm.platforms", Fields(current_platform=platform(device)))
+        ENTRY_POINT.load()()
+
+    support.tell.cache_clear()
+    monkeypatch.setenv("GDNKIT_VLLM", "1")
+    return register
+
+
+@pytest.mark.parametrize("switch", ["", "0"])
+def test_imports_nothing_when_it_is_off(switch, monkeypatch):
+    monkeypatch.setenv("GDNKIT_VLLM", switch)
+    program = f"""import os, sys
+import {ENTRY_POINT.module} as plugin
+before = set(sys.modules)
+plugin.{ENTRY_POINT.attr}()
+assert set(sys.modules) == before and not {{"gdnkit", "numpy"}} & before"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("variable", ["GDNKIT_VLLM", "GDNKIT_VLLM_PRECISION"])
+def test_a_bad_setting_is_named(variable, register, monkeypatch):
+    monkeypatch.setenv(variable, "yes")
+    with pytest.raises(ValueError, match=f"{variable}: found 'yes', expected"):
+        register()
+
+
+@pytest.mark.parametrize(
+    ("version", "device", "reason"),
+    [
+        ("0.35.1", "cpu", "found vLLM 0.35.1, expected 0.35.0"),
+        ("0.35.0rc1", "cuda", "found vLLM 0.35.0rc1, expected 0.35.0"),
+        ("0.35.0+xpu", "xpu", "there are no kernels for the platform 'xpu'"),
+    ],
+)
+def test_an_unknown_engine_is_left_alone_with_one_line(version, device, reason, register, caplog):
+    register(version, device)
+    register(version, device)
+    assert caplog.messages == [f"gdnkit: keeping vLLM's own layer: {reason}"]
+
+
+@pytest.mark.parametrize(("version", "device"), [("0.35.0+cpu", "cpu"), ("0.35.0", "cuda")])
+def test_every_build_of_the_release_is_known(version, device):
+    assert support.engine_obstacle(version, platform(device)) is None
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"cache_config": Fields(use_replayssm=True)}, "--use-replayssm"),
+        ({"mamba_config": Fields(enable_stochastic_rounding=True)}, "stochastic-rounding"),
+        ({"lora_config": object()}, "--enable-lora"),
+        ({"additional_config": object()}, "additional_config"),
+    ],
+)
+def test_configurations_that_keep_vllms_layer(change, reason):
+    usual = {
+        "cache_config": Fields(use_replayssm=False),
+        "mamba_config": Fields(enable_stochastic_rounding=False),
+        "lora_config": None,
+        "additional_config": {},
+    }
+    assert support.config_obstacle(Fields(**usual)) is None
+    assert reason in support.config_obstacle(Fields(**usual | change))
+
+
+def test_only_reproducible_needs_exact_caches():
+    bf16, fp16, fp32 = torch.bfloat16, torch.float16, torch.float32
+    assert support.cache_obstacle("precise", fp32, fp16, bf16) is None
+    assert support.cache_obstacle("reproducible", bf16, bf16, fp32) is None
+    assert support.cache_obstacle("reproducible", bf16, fp32, fp32) is None
+    assert "--mamba-cache-dtype" in support.cache_obstacle("reproducible", bf16, fp16, fp32)
+    assert "--mamba-ssm-cache-dtype" in support.cache_obstacle("reproducible", bf16, bf16, bf16)
+
+
+def test_steps_with_padding_and_rejected_drafts_equal_one_pass():
+    torch.manual_seed(0)
+    sizes = {"key_heads": 1, "value_heads": 2, "key_dim": 4, "value_dim": 4}
+    plan = gdnkit.Plan(**sizes, qk_l2norm=True, conv_width=4, gated_norm=True)
+    layer = Layer(plan, {"conv_weight": torch.randn(16, 4), "norm_weight": torch.ones(4)})
+    cache = Cache(torch.full((6, 2, 4, 4), torch.nan), torch.full((6, 16, 5), torch.nan))
+    tokens = Tokens(torch.randn(12, 16), -torch.rand(12, 2), torch.rand(12, 2), torch.randn(12, 2, 4))
+    expected = layer.run(tokens, None)
+
+    def step(rows, **metadata):
+        """With a padding token, whose sequence is empty and names block 0."""
+        out = torch.ones(len(rows) + 1, 2, 4)
+        fields = {name: torch.tensor(value) for name, value in metadata.items()}
+        fields = {"spec_sequence_masks": None, "num_prefills": 0} | fields
+        run_step(layer, cache, Fields(**fields), Tokens(*(x[[*rows, 0]] for x in tokens)), out)
+        assert not out[-1].any()
+        return out[:-1]
+
+    def plain(rows, **metadata):
+        bounds = [0, len(rows), len(rows)]
+        slots = [3, 0]
+        return step(
+            rows, non_spec_query_start_loc=bounds, non_spec_state_indices_tensor=slots, **metadata
+        )
+
+    def drafts(rows, accepted_before):
+        return step(
+            rows,
+            spec_sequence_masks=[True, False],
+            spec_query_start_loc=[0, len(rows), len(rows)],
+            spec_state_indices_tensor=[[3, 1, 5], [0, 0, 0]],
+            num_accepted_tokens=[accepted_before, 1],
+        )
+
+    outputs = [
+        plain([0, 1], num_prefills=1, has_initial_state=[False, False]),
+        plain([2, 3], num_prefills=1, has_initial_state=[True, False]),
+        plain([4]),
+        drafts([5, 6, 0], 1)[:2],
+        drafts([7, 8, 9], 2),
+        drafts([10, 0], 3)[:1],
+        drafts([11], 1),
+    ]
+    assert_close(torch.cat(outputs), expected)
+    assert cache.states[[0, 2, 4]].isnan().all() and cache.histories[[0, 2, 4]].isnan().all()
