@@ -1,6 +1,7 @@
 """The real engine, which finds the plug-in by its entry point."""
 
 import contextlib
+import re
 
 import pytest
 import torch
@@ -134,20 +135,18 @@ def test_reproducible_outputs_do_not_depend_on_the_batch_or_the_cuts(tmp_path):
             assert alone <= rows
 
 
-def test_compiled_models_with_and_without_gdnkit_share_a_cache_directory(tmp_path, capfd):
+def test_compiled_models_with_and_without_gdnkit_are_cached_apart(tmp_path, capfd):
     """In bf16, which alone vLLM's own CPU layer takes. Near ties flip, so tokens may differ."""
     checkpoints.save(tmp_path, "qwen3_5", **checkpoints.STOCK_HEADS)
-    replies, logs = [], []
-    for precision in None, "precise", "precise":
+    computed = sum(len(ids) + NEW_TOKENS - 1 for ids in PROMPTS)
+    first_logprobs, saved = [], []
+    for precision in None, "fast":
         with started(tmp_path, precision, dtype="bfloat16", enforce_eager=False) as engine:
-            replies.append(engine.generate(PROMPTS))
-            assert engine.ask_workers("has_imported_gdnkit") == [precision is not None]
-            computed = sum(len(ids) + NEW_TOKENS - 1 for ids in PROMPTS)
+            first_logprobs.append([reply["logprobs"][0] for reply in engine.generate(PROMPTS)])
+            assert engine.ask_workers("has_imported_gdnkit") == [bool(precision)]
             assert tokens_in(engine.ask_workers("take_calls")[0]) == 2 * computed * bool(precision)
-        logs.append("".join(capfd.readouterr()))
-    assert ["Directly load AOT compilation" in log for log in logs] == [False, False, True]
-    assert [log.count("gdnkit: ") for log in logs] == [0, 1, 1]
-    stock, fresh, reloaded = replies
-    assert reloaded == fresh
-    first_logprobs = [[reply["logprobs"][0] for reply in side] for side in (stock, fresh)]
+        log = "".join(capfd.readouterr())
+        assert log.count("gdnkit: ") == log.count("in precision fast") == bool(precision)
+        saved += re.findall(r"saved AOT compiled function to (\S+)", log)
+    assert len(set(saved)) == 2
     assert first_logprobs[1] == pytest.approx(first_logprobs[0], abs=0.15)
