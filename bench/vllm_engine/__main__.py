@@ -38,7 +38,9 @@ class Workload(NamedTuple):
         run: probe.Run = engine.call(probe.generate, self.batch, self.prompt_length, self.decodes)
         if run.operators != {"cpu_gdn_attention_core" if name == STOCK else "gdnkit_layer"}:
             raise Mismatch(f"the {name} engine ran {run.operators}")
-        return probe.Timing(*map(statistics.median, zip(*run.decodes or [run.prefill], strict=True)))
+        return probe.Timing(
+            *map(statistics.median, zip(*run.decodes or [run.prefill], strict=True))
+        )
 
     @property
     def tokens_per_step(self) -> int:
@@ -121,7 +123,9 @@ def main() -> None:
         check_agreement(engines)
         timings = measure(engines, args.rounds)
     print(f"\nMedians of {args.rounds} rounds at {torch.get_num_threads()} threads. Speedups are")
-    print("the median and the range of the rounds' ratios. The layer's time is its operator's, which")
+    print(
+        "the median and the range of the rounds' ratios. The layer's time is its operator's, which"
+    )
     print(f"holds the gated norm only with gdnkit.\n\n{table(timings)}")
 
 

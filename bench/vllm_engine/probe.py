@@ -28,7 +28,9 @@ def time_operators() -> None:
 
     register = torch_utils.direct_register_custom_op
 
-    def register_timed(op_name: str, op_func: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    def register_timed(
+        op_name: str, op_func: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> None:
         def timed(*operands: Any, **keywords: Any) -> None:
             start = time.perf_counter()
             op_func(*operands, **keywords)
@@ -72,4 +74,6 @@ def logprobs(llm: Any) -> list[float]:
     ids = torch.randint(1000, (64,), generator=torch.Generator().manual_seed(0)).tolist()
     scoring = SamplingParams(max_tokens=1, prompt_logprobs=0, detokenize=False)
     (reply,) = llm.generate([{"prompt_token_ids": ids}], scoring, use_tqdm=False)
-    return [top[token].logprob for token, top in zip(ids[1:], reply.prompt_logprobs[1:], strict=True)]
+    return [
+        top[token].logprob for token, top in zip(ids[1:], reply.prompt_logprobs[1:], strict=True)
+    ]

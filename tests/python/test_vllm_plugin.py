@@ -28,7 +28,9 @@ def register(monkeypatch):
 
     def register(version="0.35.0", device="cpu"):
         monkeypatch.setitem(sys.modules, "vllm", Fields(__version__=version))
-        monkeypatch.setitem(sys.modules, "vllm.platforms", Fields(current_platform=platform(device)))
+        monkeypatch.setitem(
+            sys.modules, "vllm.platforms", Fields(current_platform=platform(device))
+        )
         ENTRY_POINT.load()()
 
     support.tell.cache_clear()
@@ -108,21 +110,23 @@ def test_steps_with_padding_and_rejected_drafts_equal_one_pass():
     plan = gdnkit.Plan(**sizes, qk_l2norm=True, conv_width=4, gated_norm=True)
     layer = Layer(plan, {"conv_weight": torch.randn(16, 4), "norm_weight": torch.ones(4)})
     cache = Cache(torch.full((6, 2, 4, 4), torch.nan), torch.full((6, 16, 5), torch.nan))
-    tokens = Tokens(torch.randn(12, 16), -torch.rand(12, 2), torch.rand(12, 2), torch.randn(12, 2, 4))
+    tokens = Tokens(
+        torch.randn(12, 16), -torch.rand(12, 2), torch.rand(12, 2), torch.randn(12, 2, 4)
+    )
     expected = layer.run(tokens, None)
 
     def step(rows, **metadata):
-        """With a padding token, whose sequence is empty and names block 0."""
+        """With a padding token and an empty sequence."""
         out = torch.ones(len(rows) + 1, 2, 4)
         fields = {name: torch.tensor(value) for name, value in metadata.items()}
-        fields = {"spec_sequence_masks": None, "num_prefills": 0} | fields
+        fields = {"spec_sequence_masks": None, "num_prefills": 0, "num_decodes": 0} | fields
         run_step(layer, cache, Fields(**fields), Tokens(*(x[[*rows, 0]] for x in tokens)), out)
         assert not out[-1].any()
         return out[:-1]
 
     def plain(rows, **metadata):
         bounds = [0, len(rows), len(rows)]
-        slots = [3, 0]
+        slots = [3, 2, 4]  # the rows after the request's are stale
         return step(
             rows, non_spec_query_start_loc=bounds, non_spec_state_indices_tensor=slots, **metadata
         )

@@ -104,7 +104,10 @@ def test_gives_transformers_tokens(family, options, tmp_path, monkeypatch):
         assert {call["value_heads"] for call in calls} == {4 // ranks}
         # Decodes shared steps with the first and with later pieces of prompts.
         kinds = [
-            {(length > 1, resumed) for length, resumed in zip(c["lengths"], c["resumed"], strict=True)}
+            {
+                (length > 1, resumed)
+                for length, resumed in zip(c["lengths"], c["resumed"], strict=True)
+            }
             for c in calls
         ]
         for resumed in False, True:

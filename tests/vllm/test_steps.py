@@ -141,17 +141,19 @@ def test_takes_turns_with_vllms_kernels_on_one_cache(first, drafts, history_layo
         checked_step(server, reference, parts, tolerance=3e-2)
 
 
-def test_states_on_a_gpu_are_the_transposes_of_those_on_a_cpu(request, serve):
-    def state_after_a_prompt():
-        server, _ = serve("qwen3_5")
+def test_states_are_transposed_where_vllm_would_use_triton(request, serve):
+    def state_after_a_prompt(**options):
+        server, _ = serve("qwen3_5", **options)
         torch.manual_seed(1)
         server.step([Part(prompted := server.new_request(), 9)])
         return server.layer.kv_cache[1][prompted.blocks[0]]
 
     on_cpu = state_after_a_prompt()
-    request.getfixturevalue("emulator")
     heads, values, keys = on_cpu.shape
-    assert_close(state_after_a_prompt(), on_cpu.view(heads, keys, values).mT, 1e-4)
+    transposed = on_cpu.view(heads, keys, values).mT
+    assert_close(state_after_a_prompt(dtype="float16"), transposed, 1e-2)
+    request.getfixturevalue("emulator")
+    assert_close(state_after_a_prompt(), transposed, 1e-4)
 
 
 @pytest.mark.parametrize("precision", ["reproducible", "precise"])

@@ -1,5 +1,6 @@
 """vLLM's Qwen and Kimi layers, with one call between their input and output projections."""
 
+import abc
 import dataclasses
 from typing import Any
 
@@ -49,9 +50,9 @@ class Fused(GatedDeltaNetAttention):  # type: ignore[misc]
             f"with {decode} for a decode and {prefill} for a prefill"
         )
 
+    @abc.abstractmethod
     def options(self) -> dict[str, Any]:
         """Those of the plan that differ between families. ValueError if none would be right."""
-        raise NotImplementedError
 
     def _make_plan(self, vllm_config: Any) -> Plan:
         precision, norm = support.chosen_precision(), getattr(self, self.norm_name)
@@ -116,7 +117,7 @@ class Qwen(Fused, qwen.QwenGatedDeltaNetAttention):  # type: ignore[misc]
             raise ValueError(f"found hidden_act {self.activation!r}, expected 'silu'")
         if self.beta_scale != 1:
             raise ValueError("found linear_allow_neg_eigval, which no Qwen has")
-        # The layout is vLLM's, so that its caches can pass between machines with and without gdnkit.
+        # The layout is vLLM's, so that caches can pass between machines with and without gdnkit.
         has_cpp_kernels = current_platform.is_cpu() and self.model_config.dtype != torch.float16
         return {
             "key_heads": self.num_k_heads // self.tp_size,

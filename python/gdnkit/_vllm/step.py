@@ -65,14 +65,18 @@ def _advance(
     layer: Layer, cache: Cache, metadata: Any, tokens: Tokens, out: Tensor | None
 ) -> Tensor:
     """Prefills and decodes, each in place in its request's slot."""
-    slots = read_slots = _without_null(metadata.non_spec_state_indices_tensor)
-    if metadata.num_prefills > 0:
-        read_slots = torch.where(metadata.has_initial_state, slots, -1)
+    bounds, has_prefills = metadata.non_spec_query_start_loc, metadata.num_prefills > 0
+    if has_prefills:  # padding would count as new requests, and have its slots cleared
+        bounds = bounds[: metadata.num_decodes + metadata.num_prefills + 1]
+    count = bounds.shape[0] - 1  # the block table may have more rows
+    slots = read_slots = _without_null(metadata.non_spec_state_indices_tensor[:count])
+    if has_prefills:
+        read_slots = torch.where(metadata.has_initial_state[:count], slots, -1)
     return layer.run(
         tokens,
         out,
-        cu_seqlens=metadata.non_spec_query_start_loc,
-        max_seqlen=None if metadata.num_prefills > 0 else 1,
+        cu_seqlens=bounds,
+        max_seqlen=None if has_prefills else 1,
         pool=cache.pool(layer.plan),
         read_slots=read_slots,
         write_slots=slots,
