@@ -10,10 +10,13 @@ import torch
 
 import gdnkit
 from gdnkit._vllm import support
-from gdnkit._vllm.step import Cache, Layer, Tokens, run_step
+from gdnkit._vllm.step import Cache, Layer, Step, Tokens, step_of
 from oracle import assert_close
 
 (ENTRY_POINT,) = importlib.metadata.entry_points(group="vllm.general_plugins", name="gdnkit")
+NO_DRAFTS = {"num_prefills": 0, "num_decodes": 0} | dict.fromkeys(
+    ["spec_sequence_masks", "spec_token_indx", "non_spec_token_indx"]
+)
 
 
 def platform(name):
@@ -109,7 +112,7 @@ def test_steps_with_padding_and_rejected_drafts_equal_one_pass():
     sizes = {"key_heads": 1, "value_heads": 2, "key_dim": 4, "value_dim": 4}
     plan = gdnkit.Plan(**sizes, qk_l2norm=True, conv_width=4, gated_norm=True)
     layer = Layer(plan, {"conv_weight": torch.randn(16, 4), "norm_weight": torch.ones(4)})
-    cache = Cache(torch.full((6, 2, 4, 4), torch.nan), torch.full((6, 16, 5), torch.nan))
+    cache = Cache(plan, torch.full((6, 2, 4, 4), torch.nan), torch.full((6, 5, 16), torch.nan))
     tokens = Tokens(
         torch.randn(12, 16), -torch.rand(12, 2), torch.rand(12, 2), torch.randn(12, 2, 4)
     )
@@ -119,8 +122,8 @@ def test_steps_with_padding_and_rejected_drafts_equal_one_pass():
         """With a padding token and an empty sequence."""
         out = torch.ones(len(rows) + 1, 2, 4)
         fields = {name: torch.tensor(value) for name, value in metadata.items()}
-        fields = {"spec_sequence_masks": None, "num_prefills": 0, "num_decodes": 0} | fields
-        run_step(layer, cache, Fields(**fields), Tokens(*(x[[*rows, 0]] for x in tokens)), out)
+        fields = NO_DRAFTS | fields
+        Step(Fields(**fields), 4).run(layer, cache, Tokens(*(x[[*rows, 0]] for x in tokens)), out)
         assert not out[-1].any()
         return out[:-1]
 
@@ -150,4 +153,13 @@ def test_steps_with_padding_and_rejected_drafts_equal_one_pass():
         drafts([11], 1),
     ]
     assert_close(torch.cat(outputs), expected)
-    assert cache.states[[0, 2, 4]].isnan().all() and cache.histories[[0, 2, 4]].isnan().all()
+    assert cache.pool.state[[0, 2, 4]].isnan().all() and cache.histories[[0, 2, 4]].isnan().all()
+
+
+def test_layers_share_a_step_within_a_pass_only():
+    indices = torch.tensor([0, 1])
+    metadata = Fields(
+        **NO_DRAFTS, non_spec_query_start_loc=indices, non_spec_state_indices_tensor=indices
+    )
+    first, second, next_first, next_second = (step_of(metadata, name, 4) for name in "abab")
+    assert first is second is not next_first is next_second

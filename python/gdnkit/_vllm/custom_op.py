@@ -8,7 +8,7 @@ from vllm.forward_context import get_forward_context
 from vllm.utils import torch_utils
 from vllm.utils.torch_utils import LayerNameType
 
-from gdnkit._vllm.step import Tokens, run_step
+from gdnkit._vllm.step import Tokens, step_of
 
 _NAME = "gdnkit_layer"
 
@@ -18,12 +18,12 @@ def _run(
 ) -> None:
     context, name = get_forward_context(), torch_utils._resolve_layer_name(layer_name)
     module, tokens = context.no_compile_layers[name], Tokens(qkv, g, beta, z)
-    metadata = (context.attn_metadata or {}).get(name)
+    layer, metadata = module.fused_layer(), (context.attn_metadata or {}).get(name)
     if metadata is None:
         # vLLM is measuring the memory that a step takes, of which the workspace is a part.
-        module.fused_layer().run(tokens, out)
+        layer.run(tokens, out)
     else:
-        run_step(module.fused_layer(), module.cache(), metadata, tokens, out)
+        step_of(metadata, name, layer.plan.conv_width).run(layer, module.cache(), tokens, out)
 
 
 _kernel = eager_break_during_capture(_run)

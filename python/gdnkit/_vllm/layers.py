@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -94,10 +94,11 @@ class Fused(GatedDeltaNetAttention):  # type: ignore[misc]
     def cache(self) -> Cache:
         assert self.plan is not None
         histories, states = self.kv_cache
-        return Cache(
-            states.view(self.plan.state_shape(states.shape[0])),
-            histories if is_conv_state_dim_first() else histories.transpose(1, 2),
-        )
+        # Kept on the tensor, so that the views go when vLLM frees or replaces its cache.
+        if not hasattr(states, "gdnkit_cache"):
+            by_column = histories.mT if is_conv_state_dim_first() else histories
+            states.gdnkit_cache = Cache(self.plan, states, by_column)
+        return cast(Cache, states.gdnkit_cache)
 
     def get_cache_checkpoint_alignment(self) -> Any:
         """None has the scheduler end a step where the prefix cache wants a state."""
