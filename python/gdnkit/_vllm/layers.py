@@ -33,7 +33,7 @@ class Fused(GatedDeltaNetAttention):  # type: ignore[misc]
 
     plan: Plan | None
     norm_name: str
-    norm_class: type
+    norm_class: Any
 
     def __init__(self, config: Any, vllm_config: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(config, vllm_config, *args, **kwargs)
@@ -146,9 +146,9 @@ class Qwen(Fused, qwen.QwenGatedDeltaNetAttention):  # type: ignore[misc]
             qkv = torch.cat([x.flatten(1) for x in (q, k, v)], dim=1)
         else:
             channels = self.conv_dim // self.tp_size
-            qkv, z = qkvz[:, :channels], qkvz[:, channels:].unflatten(1, (-1, self.head_v_dim))
+            qkv, z = qkvz[:, :channels], qkvz[:, channels:].view(qkvz.shape[0], -1, self.head_v_dim)
             beta, g = self.split_ba(ba)
-        out = z.new_empty(z.shape)
+        out: Tensor = z.new_empty(z.shape)
         custom_op.call(self.prefix, Tokens(qkv, g, beta, z), out)
         return out.flatten(1)
 

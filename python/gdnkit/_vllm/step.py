@@ -128,7 +128,7 @@ class _Drafts:
 
     def run(self, layer: Layer, cache: Cache, tokens: Tokens, out: Tensor | None) -> Tensor:
         histories, first, window = cache.histories, self._first_slots, self._window
-        # A plan reads a state and its history from one slot. vLLM leaves the later histories unused.
+        # A plan reads a state and its history from one slot. vLLM has no use for later histories.
         histories[self._resumed_slots, :window] = histories[first[:, None], self._resumed_columns]
         o = layer.run(tokens, out, state_in=cache.pool, snapshots=cache.pool, **self._operands)
         # The first token's snapshot has written the history up to that token.
