@@ -57,7 +57,7 @@ def generate(llm: Any, batch: int, prompt_length: int, decodes: int) -> Run:
     while engine.has_unfinished_requests():
         _calls.clear()
         start = time.perf_counter()
-        engine.step()
+        _at_depth(37 * len(timings) % 150, engine.step)
         seconds = time.perf_counter() - start
         if _calls:
             operators |= {name for name, _ in _calls}
@@ -65,6 +65,15 @@ def generate(llm: Any, batch: int, prompt_length: int, decodes: int) -> Run:
     if len(timings) != 1 + decodes:
         raise RuntimeError(f"found {len(timings)} steps, expected {1 + decodes}")
     return Run(operators, timings[0], timings[1:])
+
+
+def _at_depth(frames: int, function: Callable[[], object]) -> object:
+    """CPython maps and unmaps memory for each call that crosses a 16 KiB boundary of its stack.
+
+    That can cost an operator more than its kernel. Varying the depth keeps such luck, on either
+    side, out of the medians.
+    """
+    return _at_depth(frames - 1, function) if frames else function()
 
 
 def logprobs(llm: Any) -> list[float]:

@@ -27,8 +27,13 @@ class Layer(NamedTuple):
     weights: dict[str, Any]  # keywords of `Plan.run`
 
     def run(self, tokens: Tokens, out: Tensor | None, **operands: Any) -> Tensor:
-        q, k, v = self.plan.split_qkv(tokens.qkv)
-        return self.plan.run(
+        plan, qkv = self.plan, tokens.qkv
+        if plan.key_dim == plan.value_dim:  # two operations for six, which shows in a decode
+            heads = plan.key_heads, plan.key_heads, plan.value_heads
+            q, k, v = qkv.view(qkv.shape[0], sum(heads), plan.key_dim).split_with_sizes(heads, 1)
+        else:
+            q, k, v = plan.split_qkv(qkv)
+        return plan.run(
             q, k, v, tokens.g, tokens.beta, z=tokens.z, out=out, **self.weights, **operands
         )
 
