@@ -77,7 +77,8 @@ def measure(engines: dict[str, Engine], rounds: int) -> Timings:
 
 def speedup(stock: list[float], ours: list[float]) -> str:
     ratios = [theirs / mine for theirs, mine in zip(stock, ours, strict=True)]
-    return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f})"
+    low, median, high = statistics.quantiles(ratios, method="inclusive")
+    return f"{median:.2f}x ({low:.2f}-{high:.2f})"
 
 
 def table(timings: Timings) -> str:
@@ -101,13 +102,13 @@ def table(timings: Timings) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.vllm_engine", description=__doc__)
-    precisions = ["precise", "fast", "reproducible"]
-    parser.add_argument("--precisions", nargs="+", choices=precisions, default=precisions)
+    settings = ["precise", "fast+int16", "reproducible"]
+    parser.add_argument("--settings", nargs="+", choices=[*settings, "fast"], default=settings)
     parser.add_argument("--rounds", type=int, default=7, help="turns of each engine")
     parser.add_argument("--quick", action="store_true", help="4 layers and a small vocabulary")
     args = parser.parse_args()
-    if args.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if args.rounds < 2:
+        parser.error("--rounds must be at least 2")
 
     # vLLM's cache of compiled models goes by the model's path.
     folder = Path(sys.prefix) / ("seeded-quick" if args.quick else "seeded-0.8b")
@@ -117,16 +118,14 @@ def main() -> None:
         Path(partial).rename(folder)
     with contextlib.ExitStack() as stack:
         engines = {}
-        for precision in None, *args.precisions:
-            engine = Engine(folder, precision, probe.time_operators, **OPTIONS)
-            engines[precision or STOCK] = stack.enter_context(contextlib.closing(engine))
+        for setting in None, *args.settings:
+            engine = Engine(folder, setting, probe.time_operators, **OPTIONS)
+            engines[setting or STOCK] = stack.enter_context(contextlib.closing(engine))
         check_agreement(engines)
         timings = measure(engines, args.rounds)
     print(f"\nMedians of {args.rounds} rounds at {torch.get_num_threads()} threads. Speedups are")
-    print(
-        "the median and the range of the rounds' ratios. The layer's time is its operator's, which"
-    )
-    print(f"holds the gated norm only with gdnkit.\n\n{table(timings)}")
+    print("the median and the quartiles of the rounds' ratios. The layer's time is its operator's,")
+    print(f"which holds the gated norm only with gdnkit.\n\n{table(timings)}")
 
 
 if __name__ == "__main__":

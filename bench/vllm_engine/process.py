@@ -20,18 +20,23 @@ _llm: Any = None  # in the engine's process
 
 
 class Engine:
-    """`precision` is gdnkit's, or None for stock vLLM. `options` are those of `vllm.LLM`."""
+    """`setting` is gdnkit's precision, as in "fast" or "fast+int16", or None for stock vLLM.
+
+    `options` are those of `vllm.LLM`.
+    """
 
     def __init__(
         self,
         model: Path,
-        precision: str | None,
+        setting: str | None,
         prepare: Callable[[], None] | None = None,
         **options: Any,
     ) -> None:
+        precision, _, states = (setting or "").partition("+")
         environment = LOOPBACK_ONLY | {
             "GDNKIT_VLLM": "1" if precision else "0",
-            "GDNKIT_VLLM_PRECISION": precision or "",
+            "GDNKIT_VLLM_PRECISION": precision,
+            "GDNKIT_VLLM_STATES": states,
         }
         self._process = concurrent.futures.ProcessPoolExecutor(
             1, multiprocessing.get_context("spawn")

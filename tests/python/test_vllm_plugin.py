@@ -52,7 +52,7 @@ assert set(sys.modules) == before and not {{"gdnkit", "numpy"}} & before"""
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-@pytest.mark.parametrize("variable", ["GDNKIT_VLLM", "GDNKIT_VLLM_PRECISION"])
+@pytest.mark.parametrize("variable", ["GDNKIT_VLLM", "GDNKIT_VLLM_PRECISION", "GDNKIT_VLLM_STATES"])
 def test_a_bad_setting_is_named(variable, register, monkeypatch):
     monkeypatch.setenv(variable, "yes")
     with pytest.raises(ValueError, match=f"{variable}: found 'yes', expected"):
@@ -105,6 +105,23 @@ def test_only_reproducible_needs_exact_caches():
     assert support.cache_obstacle("reproducible", bf16, fp32, fp32) is None
     assert "--mamba-cache-dtype" in support.cache_obstacle("reproducible", bf16, fp16, fp32)
     assert "--mamba-ssm-cache-dtype" in support.cache_obstacle("reproducible", bf16, bf16, bf16)
+
+
+def test_int16_states_are_not_reproducible(register, monkeypatch):
+    monkeypatch.setenv("GDNKIT_VLLM_PRECISION", "reproducible")
+    monkeypatch.setenv("GDNKIT_VLLM_STATES", "int16")
+    with pytest.raises(ValueError, match="GDNKIT_VLLM_STATES: found 'int16', expected plain"):
+        register()
+
+
+def test_int16_states_take_the_room_of_fp32_ones_and_stay_in_the_engine():
+    plan = gdnkit.Plan(key_heads=1, value_heads=1, key_dim=128, value_dim=128)
+    alone, connected = Fields(kv_transfer_config=None), Fields(kv_transfer_config=object())
+    assert 2 * 128 * 128 < support.compact_bytes(plan, alone, torch.float32) <= 4 * 128 * 128
+    with pytest.raises(ValueError, match="bfloat16 state has 32768"):
+        support.compact_bytes(plan, alone, torch.bfloat16)
+    with pytest.raises(ValueError, match="KV connector"):
+        support.compact_bytes(plan, connected, torch.float32)
 
 
 def test_steps_with_padding_and_rejected_drafts_equal_one_pass():

@@ -25,6 +25,7 @@ class Spy:
             self.calls_seen.append(
                 {
                     "value_heads": plan.value_heads,
+                    "states": operands["pool"].state.dtype,
                     "lengths": operands["cu_seqlens"].diff().tolist(),
                     "resumed": (operands["read_slots"] >= 0).tolist(),
                     "first_layer": o.flatten(1).tolist() if plan is first_layer.plan else [],

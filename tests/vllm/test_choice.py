@@ -107,6 +107,11 @@ def test_reproducible_with_16_bit_states(serve, warnings, monkeypatch):
     assert_kept(serve("qwen3_5", adjust=halve)[0], warnings, "--mamba-ssm-cache-dtype float32")
 
 
+def test_int16_states_that_do_not_fit(serve, warnings, monkeypatch):
+    monkeypatch.setenv("GDNKIT_VLLM_STATES", "int16")
+    assert_kept(serve("qwen3_5")[0], warnings, "GDNKIT_VLLM_STATES=int16 needs")
+
+
 def test_another_plugins_norm(serve, warnings, monkeypatch):
     monkeypatch.setitem(op_registry_oot, "RMSNormGated", type("Theirs", (RMSNormGated,), {}))
     assert_kept(serve("qwen3_5")[0], warnings, "replaced its norm with Theirs")

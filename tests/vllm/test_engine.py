@@ -44,8 +44,8 @@ def ask_in_engine(llm, method):
 
 
 class Watched(Engine):
-    def __init__(self, folder, precision="precise", **options):
-        super().__init__(folder, precision, **OPTIONS | options)
+    def __init__(self, folder, setting="precise", **options):
+        super().__init__(folder, setting, **OPTIONS | options)
         self.ask_workers("start_watching")
 
     def generate(self, prompts):
@@ -112,6 +112,17 @@ def test_gives_transformers_tokens(family, options, tmp_path, monkeypatch):
         ]
         for resumed in False, True:
             assert any({(False, True), (True, resumed)} <= step for step in kinds)
+
+
+def test_int16_states_pass_through_the_prefix_cache(tmp_path):
+    model = checkpoints.save(tmp_path, "qwen3_5", **checkpoints.STOCK_HEADS)
+    prompts = [PROMPTS[-1], PROMPTS[-1][:280] + PROMPTS[2]]
+    with started(tmp_path, "precise+int16") as engine:
+        replies = [engine.generate([ids])[0] for ids in prompts]
+        assert {call["states"] for call in engine.ask_workers("take_calls")[0]} == {torch.uint8}
+    assert replies[1]["cached"] > 0
+    for ids, reply in zip(prompts, replies, strict=True):
+        assert_is_transformers_reply(model, ids, reply, tolerance=1e-2)
 
 
 def test_reproducible_outputs_do_not_depend_on_the_batch_or_the_cuts(tmp_path):

@@ -97,6 +97,19 @@ def test_drafts(family, device, history_layout, serve):
         checked_step(server, reference, parts, padding=number % 3)
 
 
+@pytest.mark.parametrize(
+    ("family", "sizes"), [("qwen3_5", STOCK_HEADS), ("kimi_linear", {"linear_head_dim": 64})]
+)
+def test_int16_states(family, sizes, device, serve, monkeypatch):
+    monkeypatch.setenv("GDNKIT_VLLM_STATES", "int16")
+    server, reference = serve(family, sizes, drafts=DRAFTS)
+    assert server.layer.cache().pool.state.dtype == torch.uint8
+    for parts in steps_with_drafts(server):
+        checked_step(server, reference, parts, padding=1, tolerance=1e-3)
+    for _ in range(10):  # more decodes than a slot's log holds
+        checked_step(server, reference, parts, tolerance=1e-3)
+
+
 @pytest.mark.parametrize("drafts", [0, DRAFTS])
 @pytest.mark.parametrize("family", ["qwen3_5", "kimi_linear"])
 def test_a_captured_graph_follows_later_steps(family, drafts, emulator, serve):

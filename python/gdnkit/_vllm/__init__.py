@@ -8,7 +8,8 @@ def install() -> None:
     import vllm
     from vllm.platforms import current_platform
 
-    support.chosen_precision()  # a bad one ends the program before a model is loaded
+    support.chosen_precision()  # a bad setting ends the program before a model is loaded
+    support.wants_int16_states()
     if reason := support.engine_obstacle(vllm.__version__, current_platform):
         support.tell_kept(reason)
         return

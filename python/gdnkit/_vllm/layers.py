@@ -32,6 +32,7 @@ class Fused(GatedDeltaNetAttention):  # type: ignore[misc]
     """What the families share. Without a plan, a layer is vLLM's in every respect."""
 
     plan: Plan | None
+    compact_bytes = 0
     norm_name: str
     norm_class: Any
 
@@ -39,6 +40,9 @@ class Fused(GatedDeltaNetAttention):  # type: ignore[misc]
         super().__init__(config, vllm_config, *args, **kwargs)
         try:
             self.plan = self._make_plan(vllm_config)
+            if support.wants_int16_states():
+                state_type = self.get_state_dtype()[1]
+                self.compact_bytes = support.compact_bytes(self.plan, vllm_config, state_type)
         except ValueError as reason:
             self.plan = None
             support.tell_kept(str(reason))
@@ -46,7 +50,8 @@ class Fused(GatedDeltaNetAttention):  # type: ignore[misc]
         custom_op.announce(vllm_config)
         decode, prefill = (self.plan.kernel_for(length).name for length in (1, 512))
         support.tell(
-            f"computing {self.name} in precision {self.plan.precision}, "
+            f"computing {self.name} in precision {self.plan.precision}"
+            f"{' on int16 states' if self.compact_bytes else ''}, "
             f"with {decode} for a decode and {prefill} for a prefill"
         )
 
@@ -97,7 +102,7 @@ class Fused(GatedDeltaNetAttention):  # type: ignore[misc]
         # Kept on the tensor, so that the views go when vLLM frees or replaces its cache.
         if not hasattr(states, "gdnkit_cache"):
             by_column = histories.mT if is_conv_state_dim_first() else histories
-            states.gdnkit_cache = Cache(self.plan, states, by_column)
+            states.gdnkit_cache = Cache(self.plan, states, by_column, self.compact_bytes)
         return cast(Cache, states.gdnkit_cache)
 
     def get_cache_checkpoint_alignment(self) -> Any:

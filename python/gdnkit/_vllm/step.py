@@ -39,13 +39,20 @@ class Layer(NamedTuple):
 
 
 class Cache:
-    """Views of vLLM's cache. Its `histories` are [S, W - 1 + drafts, C]."""
+    """Views of vLLM's cache. Its `histories` are [S, W - 1 + drafts, C].
 
-    def __init__(self, plan: Plan, states: Tensor, histories: Tensor) -> None:
+    With `compact_bytes`, that many bytes at the start of each state are a compact slot.
+    """
+
+    def __init__(
+        self, plan: Plan, states: Tensor, histories: Tensor, compact_bytes: int = 0
+    ) -> None:
+        if compact_bytes:
+            states = states.view(len(states), -1).view(torch.uint8)[:, :compact_bytes]
+        else:
+            states = states.view(plan.state_shape(len(states)))
         self.histories = histories
-        self.pool = Pool(
-            states.view(plan.state_shape(len(states))), histories[:, : plan.conv_width - 1].mT
-        )
+        self.pool = Pool(states, histories[:, : plan.conv_width - 1].mT)
 
 
 class Step:

@@ -2,12 +2,13 @@
 
 import functools
 import logging
+import math
 import os
-from typing import Any, cast, get_args
+from typing import Any, cast
 
 import torch
 
-from gdnkit._plan import Precision
+from gdnkit._plan import Plan, Precision
 
 VERSION = "0.35.0"  # the layers, their metadata and their caches are private to a release
 
@@ -24,13 +25,37 @@ def tell_kept(reason: str) -> None:
     tell(f"keeping vLLM's own layer: {reason}", logging.WARNING)
 
 
+def _setting(variable: str, default: str, *others: str) -> str:
+    value = os.environ.get(variable) or default
+    if value not in (default, *others):
+        raise ValueError(f"{variable}: found {value!r}, expected {' or '.join([default, *others])}")
+    return value
+
+
 def chosen_precision() -> Precision:
-    name = os.environ.get("GDNKIT_VLLM_PRECISION") or "precise"
-    if name not in get_args(Precision):
+    return cast(Precision, _setting("GDNKIT_VLLM_PRECISION", "precise", "fast", "reproducible"))
+
+
+def wants_int16_states() -> bool:
+    wanted = _setting("GDNKIT_VLLM_STATES", "plain", "int16") == "int16"
+    if wanted and chosen_precision() == "reproducible":
+        raise ValueError("GDNKIT_VLLM_STATES: found 'int16', expected plain with reproducible")
+    return wanted
+
+
+def compact_bytes(plan: Plan, config: Any, state: torch.dtype) -> int:
+    """The size of an int16 slot. ValueError if it cannot take the place of vLLM's state."""
+    if config.kv_transfer_config is not None:
         raise ValueError(
-            f"GDNKIT_VLLM_PRECISION: found {name!r}, expected precise, fast or reproducible"
+            "GDNKIT_VLLM_STATES=int16 is set, and a KV connector would export the states"
         )
-    return cast(Precision, name)
+    size = plan.new_pool(0, like=torch.empty(0), dtype="int16").state.shape[1]
+    room = math.prod(plan.state_shape(1)) * state.itemsize
+    if size > room:
+        raise ValueError(
+            f"GDNKIT_VLLM_STATES=int16 needs {size} bytes, and a {state} state has {room}"
+        )
+    return size
 
 
 def engine_obstacle(version: str, platform: Any) -> str | None:
