@@ -53,7 +53,8 @@ def generate(llm: Any, batch: int, prompt_length: int, decodes: int) -> Run:
     )
     for number, ids in enumerate(torch.randint(1000, (batch, prompt_length), generator=seeded)):
         engine.add_request(str(number), {"prompt_token_ids": ids.tolist()}, greedy)
-    timings, operators = [], set()
+    timings: list[Timing] = []
+    operators = set()
     while engine.has_unfinished_requests():
         _calls.clear()
         start = time.perf_counter()
