@@ -18,15 +18,11 @@ STOCK_OPERATOR = "vllm::qwen_gdn_attention_core"
 
 
 @pytest.fixture
-def warnings(caplog, monkeypatch):
-    logger = logging.getLogger("vllm.gdnkit")
-    monkeypatch.setattr(logger, "handlers", [caplog.handler])
-    monkeypatch.setattr(logger, "propagate", False)
-    return lambda: [
-        record.getMessage()
-        for record in caplog.records
-        if record.name == logger.name and record.levelno == logging.WARNING
-    ]
+def warnings(monkeypatch):
+    """Seen through a filter, since vLLM's setup of logging drops handlers."""
+    records = []
+    monkeypatch.setattr(logging.getLogger("vllm.gdnkit"), "filters", [records.append])
+    return lambda: [each.getMessage() for each in records if each.levelno == logging.WARNING]
 
 
 def assert_kept(server, warnings, reason):

@@ -11,7 +11,7 @@ from vllm.v1.attention import selector
 from bench.gpu.device import opened, why_unavailable
 from checkpoints import STOCK_HEADS
 from oracle import assert_close
-from server import DRAFTS, Part, common_metadata, split
+from server import DRAFTS, Part, Request, common_metadata, split
 from spy import multiply_row_by_row
 
 FAMILIES = ["qwen3_5", "qwen3_next", "kimi_linear"]
@@ -234,3 +234,12 @@ def test_a_run_that_measures_memory_computes_but_leaves_the_cache(serve):
     parts, before = [Part(server.new_request(), 9)], server.pages.clone()
     assert_outputs(reference, parts, server.forward(None, server.new_inputs(parts, 9)))
     assert torch.equal(server.pages, before)
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("length", [1, 5])
+def test_a_dummy_step_on_block_0_leaves_the_cache(batch, length, device, serve):
+    server, _ = serve("qwen3_5")
+    before = server.pages.clone()
+    outputs = server.step([Part(Request([0]), length) for _ in range(batch)])
+    assert outputs.isfinite().all() and torch.equal(server.pages, before)
