@@ -6,6 +6,12 @@ set_target_properties(gdnkit_objects PROPERTIES
 # The same bits on every path need each multiply-add to be fused only where the source says so.
 target_compile_options(gdnkit_objects PRIVATE
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off>")
+# These GCCs write some loops' addresses from a base of 0, take that for a null pointer, and then
+# drop the stores that follow from what they know of the function.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 14)
+  target_compile_options(gdnkit_objects PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:-fno-ipa-modref;-fno-ipa-pure-const>")
+endif()
 
 # A program in plain C has to be told about the C++ runtime.
 set(runtime_libraries ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})

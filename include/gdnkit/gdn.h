@@ -197,14 +197,15 @@ GDN_API gdn_status gdn_slot_size(const gdn_plan* plan, int32_t storage, int32_t 
 
 /* ---- Kernels ---- */
 
-/* gdn_run and the five functions after it. */
+/* gdn_run and the functions after it. */
 typedef enum gdn_operation {
   GDN_OPERATION_RUN = 0,
   GDN_OPERATION_VERIFY = 1,
   GDN_OPERATION_COMMIT = 2,
   GDN_OPERATION_CONVOLVE = 3,
   GDN_OPERATION_NORMALIZE = 4,
-  GDN_OPERATION_COPY_STATES = 5
+  GDN_OPERATION_COPY_STATES = 5,
+  GDN_OPERATION_BACKWARD = 6
 } gdn_operation;
 
 /* The strings live as long as the library. */
@@ -250,8 +251,8 @@ typedef struct gdn_conv {
  *
  * Two variations on the shapes below spare the caller any repacking:
  * - If q is [N, L, Hk, K], every T axis is [N, L]: N sequences of L tokens, without cu_seqlens.
- * - In v, g, beta, z, o and v_conv.output the Hv axis may be two, [G, Hv / G], for heads that are
- *   interleaved with other data in groups.
+ * - In v, g, beta, z, o, their gradients and v_conv.output the Hv axis may be two, [G, Hv / G], for
+ *   heads that are interleaved with other data in groups.
  */
 typedef struct gdn_call {
   size_t struct_size;
@@ -295,6 +296,19 @@ typedef struct gdn_call {
   /* No sequence is longer; default 0: no bound. With cu_seqlens on a GPU it spares launches and
    * workspace. A longer sequence is refused, or there skipped. No result depends on it. */
   int64_t max_seqlen;
+
+  /* For gdn_backward: gradients of the loss, each shaped like its tensor and each optional.
+   * Those of states have a row for each sequence, whatever its slots. */
+  gdn_view d_o;         /* read; absent: zeros */
+  gdn_view d_state_out; /* [N, ...]; read; absent: zeros */
+  gdn_view d_q;         /* this and the rest are written */
+  gdn_view d_k;
+  gdn_view d_v;
+  gdn_view d_g;
+  gdn_view d_beta;
+  gdn_view d_state_in; /* [N, ...] */
+  gdn_view d_A_log;
+  gdn_view d_dt_bias;
 } gdn_call;
 
 GDN_API void gdn_call_init(gdn_call* call, size_t size);
@@ -351,6 +365,7 @@ typedef struct gdn_limits {
   /* Default 0: no bound. Else it serves calls whose max_seqlen, or without cu_seqlens whose
    * length, is no greater. */
   int64_t max_seqlen;
+  int64_t backward; /* 1 if gdn_backward is used; default 0 */
 } gdn_limits;
 
 GDN_API void gdn_limits_init(gdn_limits* limits, size_t size);
@@ -361,7 +376,8 @@ GDN_API void gdn_limits_init(gdn_limits* limits, size_t size);
  * call without q, v and last_accepted. */
 GDN_API gdn_status gdn_limits_cover(gdn_limits* limits, const gdn_call* call);
 
-/* Sizes that serve every call within `limits`. On a CPU the workspace ignores `tokens`. */
+/* Sizes that serve every call within `limits`. On a CPU, only `backward` makes the workspace depend
+ * on `tokens`. */
 GDN_API gdn_status gdn_workspace_size(const gdn_plan* plan, const gdn_limits* limits,
                                       size_t* bytes);
 GDN_API gdn_status gdn_journal_size(const gdn_plan* plan, const gdn_limits* limits, size_t* bytes);
@@ -398,6 +414,12 @@ GDN_API gdn_status gdn_normalize(const gdn_plan* plan, const gdn_call* call,
  * slots. Without either list of slots it takes all of state_in. Histories stay where they are. */
 GDN_API gdn_status gdn_copy_states(const gdn_plan* plan, const gdn_call* call,
                                    const gdn_context* context);
+
+/* The gradients of a gdn_run, on a CPU. It uses that call's inputs, whose state_in must hold what
+ * the run read, and recomputes the rest. It refuses trees, snapshots, and plans with a convolution
+ * or a norm. Each `share` of a caller's takes whole key heads; parallel_for also splits a head. */
+GDN_API gdn_status gdn_backward(const gdn_plan* plan, const gdn_call* call,
+                                const gdn_context* context);
 
 #ifdef __cplusplus
 }

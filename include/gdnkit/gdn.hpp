@@ -137,6 +137,9 @@ class Plan {
   void copy_states(const gdn_call& call, const gdn_context& context) const {
     check(gdn_copy_states(get(), &call, &context));
   }
+  void backward(const gdn_call& call, const gdn_context& context) const {
+    check(gdn_backward(get(), &call, &context));
+  }
 
  private:
   std::shared_ptr<const gdn_plan> plan_;

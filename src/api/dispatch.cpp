@@ -36,6 +36,7 @@ class Contest {
   }
 
   bool admits(const Kernel& kernel) {
+    if (operation_.differentiates) return operation_.is_in(kernel.operations);
     if (const char* why = why_unsupported(kernel, request_.options)) return pass_over(why);
     if (!operation_.is_in(kernel.operations)) {
       return pass_over("the kernels before it do not serve this operation");
@@ -65,6 +66,7 @@ class Contest {
   }
 
   [[nodiscard]] const char* reason_for(const Kernel& kernel) const {
+    if (operation_.differentiates) return "the best kernel here that has a backward pass";
     if (passed_over_ != nullptr) return passed_over_;
     return kernel.faster_from != nullptr ? "the sequence is long enough for chunks to be faster"
                                          : "the best kernel that this machine can run";

@@ -33,7 +33,8 @@ bool check_workspace(const gdn_context& context, const gdn_limits& limits, uint6
     return refuse("workspace_bytes: found ", context.workspace_bytes, ", expected at least ",
                   needed, ", as gdn_workspace_size gives for tokens ", limits.tokens,
                   ", sequences ", limits.sequences, ", snapshots ", limits.snapshots, ", threads ",
-                  limits.threads, ", drafts ", limits.drafts, ", max_seqlen ", limits.max_seqlen);
+                  limits.threads, ", drafts ", limits.drafts, ", max_seqlen ", limits.max_seqlen,
+                  limits.backward != 0 ? ", backward 1" : "");
   }
   return check_not_null("workspace", context.workspace);
 }
@@ -66,6 +67,32 @@ struct CpuJob {
   }
 };
 
+struct BackwardJob {
+  const BackwardCode& code;
+  const Problem& problem;
+  BackwardShare share;
+
+  static void run_share(void* data, int32_t index) {
+    const BackwardJob& job = *static_cast<const BackwardJob*>(data);
+    BackwardShare share = job.share;
+    share.index = index;
+    job.code.run_share(job.problem, share);
+    if (share.round == 0) zero_padding_rows(job.problem, {index, share.count, nullptr, {}});
+  }
+};
+
+void differentiate(const gdn_plan& plan, const Problem& problem, const gdn_context& context,
+                   const WorkspaceLayout& layout) {
+  BackwardJob job{plan.backward(),
+                  problem,
+                  {.count = layout.shares(),
+                   .on_its_own = context.share != GDN_ALL_SHARES,
+                   .memory = layout.backward_memory(context.workspace)}};
+  for (; job.share.round < job.code.rounds; ++job.share.round) {
+    run_shares(context, layout.shares(), BackwardJob::run_share, &job);
+  }
+}
+
 // When the caller runs the shares, each comes through here on its own. They all reach one verdict,
 // since no check reads what another share may already be writing.
 gdn_status run_on_cpu(const gdn_plan& plan, const BoundCall& bound, const gdn_context& context,
@@ -77,6 +104,10 @@ gdn_status run_on_cpu(const gdn_plan& plan, const BoundCall& bound, const gdn_co
   if (!check_token_indices(problem) || !check_slots(problem, bound.slot_rules, room.slot_uses) ||
       (problem.operation.reads_journal && !check_journal_index(problem, alone))) {
     return GDN_INVALID_ARGUMENT;
+  }
+  if (problem.operation.differentiates) {
+    differentiate(plan, problem, context, layout);
+    return GDN_OK;
   }
   CpuJob job{route_of(plan, problem), problem, layout, context.workspace,
              order_snapshots(problem, room.snapshot_order)};
@@ -101,6 +132,9 @@ gdn_status launch_on_gpu(const gdn_plan& plan, const Problem& problem, const gdn
 gdn_status perform(gdn_operation operation, const gdn_plan* plan, const gdn_call* call,
                    const gdn_context* context) {
   if (!check_not_null("plan", plan)) return GDN_INVALID_ARGUMENT;
+  if (const gdn_status status = check_served(*plan, kOperations[operation]); status != GDN_OK) {
+    return status;
+  }
   gdn_call spare_call;
   call = complete("call", call, spare_call);
   if (call == nullptr) return GDN_INVALID_ARGUMENT;
@@ -149,4 +183,8 @@ gdn_status gdn_normalize(const gdn_plan* plan, const gdn_call* call, const gdn_c
 
 gdn_status gdn_copy_states(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
   return gdn::perform(GDN_OPERATION_COPY_STATES, plan, call, context);
+}
+
+gdn_status gdn_backward(const gdn_plan* plan, const gdn_call* call, const gdn_context* context) {
+  return gdn::perform(GDN_OPERATION_BACKWARD, plan, call, context);
 }

@@ -1,5 +1,6 @@
 #include "api/padding.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/operands.hpp"
@@ -33,7 +34,7 @@ void zero_padding_rows(const Problem& problem, const Share& share) {
       return static_cast<int>(axis_of(operand.dims.axes[axis], problem.options, {}).extent);
     };
     for (int64_t token = boundary(share.index); token < boundary(share.index + 1); ++token) {
-      zero_row(tensor, token, extent(1), extent(2));
+      zero_row(tensor, token, extent(1), std::max(extent(2), 1));
     }
   }
 }

@@ -79,7 +79,7 @@ gdn_status choose_kernels(const gdn_config& config, gdn_plan& plan) {
   for (const Operation& operation : kOperations) {
     for (const bool trees : {false, true}) {
       const Route route(all_kernels(), request, operation, trees);
-      if (route.choices().empty()) {
+      if (route.choices().empty() && !operation.differentiates) {
         return fail(GDN_UNAVAILABLE, "device: ", device_name(request.device),
                     " has no kernel for gdn_", operation.name);
       }
@@ -101,6 +101,13 @@ gdn_status describe(const Kernel& kernel, const char* reason, bool available,
 }
 
 }  // namespace
+
+gdn_status check_served(const gdn_plan& plan, const Operation& operation) {
+  if (!plan.route(operation.id, false).choices().empty()) return GDN_OK;
+  return fail(GDN_UNSUPPORTED, "plan: found device ", device_name(plan.backend->device),
+              ", expected cpu for gdn_", operation.name);
+}
+
 }  // namespace gdn
 
 gdn_status gdn_plan_create(const gdn_config* config, gdn_plan** plan) {
@@ -139,6 +146,9 @@ gdn_status gdn_kernel_for_operation(const gdn_plan* plan, int32_t operation, int
       !check_range("operation", operation, 0, kOperationCount - 1) ||
       !check_range("length", length, 0, INT64_MAX) || !check_range("tree", tree, 0, 1)) {
     return GDN_INVALID_ARGUMENT;
+  }
+  if (const gdn_status status = check_served(*plan, kOperations[operation]); status != GDN_OK) {
+    return status;
   }
   const Choice& choice = plan->route(kOperations[operation].id, tree != 0).choice_for(length);
   return describe(*choice.kernel, choice.reason, true, info);

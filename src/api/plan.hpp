@@ -16,4 +16,15 @@ struct gdn_plan {
   [[nodiscard]] const gdn::Route& route(gdn_operation operation, bool trees) const {
     return routes[operation][trees ? 1 : 0];
   }
+
+  // On a CPU.
+  [[nodiscard]] const gdn::BackwardCode& backward() const {
+    return *route(GDN_OPERATION_BACKWARD, false).choices().front().kernel->backward;
+  }
 };
+
+namespace gdn {
+
+gdn_status check_served(const gdn_plan& plan, const Operation& operation);
+
+}  // namespace gdn

@@ -72,6 +72,21 @@ bool check_pooled_histories(const gdn_call& call, bool with_snapshots) {
   return true;
 }
 
+bool check_differentiable(const Options& options, const gdn_call& call) {
+  if (options.conv_width > 0 || options.gated_norm) {
+    return refuse("plan: found ", options.gated_norm ? "gated_norm" : "a conv_width",
+                  ", expected the recurrence alone for gdn_backward");
+  }
+  if (is_present(call.parent_ids)) {
+    return refuse("parent_ids: found a view, expected none, since a tree has no gradient");
+  }
+  if (is_present(call.snapshot_at)) {
+    return refuse("snapshot_at: found a view, expected none, since snapshots have no gradient");
+  }
+  const bool gate = is_present(call.d_g) || is_present(call.d_A_log) || is_present(call.d_dt_bias);
+  return !gate || need("g", call.g, ", since a gradient of the gate is asked for");
+}
+
 }  // namespace
 
 bool check_pool(const Options& options, const Operation& operation, const gdn_call& call) {
@@ -88,6 +103,7 @@ bool check_pool(const Options& options, const Operation& operation, const gdn_ca
 }
 
 bool check_presence(const Options& options, const Operation& operation, const gdn_call& call) {
+  if (operation.differentiates && !check_differentiable(options, call)) return false;
   const uint32_t missing = ~features_of(options, operation, call);
   if (const uint32_t lacks = operation.features & missing) {
     return refuse("plan: found ", first_of(lacks).plan_without, " for gdn_", operation.name);

@@ -110,6 +110,9 @@ bool cover(gdn_limits& limits, const gdn_call& call) {
   if (is_present(call.parent_ids) || is_present(call.last_accepted) || call.journal != nullptr) {
     limits.drafts = 1;
   }
+  for (const Operand& operand : kOperands) {
+    if (operand.is_gradient() && is_present(operand.view(call))) limits.backward = 1;
+  }
   return true;
 }
 

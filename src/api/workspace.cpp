@@ -19,7 +19,8 @@ bool read_limits(const gdn_plan* plan, const gdn_limits* given, const size_t* by
          check_range("limits.snapshots", limits.snapshots, 0, kMaxEntries) &&
          check_range("limits.threads", limits.threads, 0, GDN_MAX_THREADS) &&
          check_range("limits.drafts", limits.drafts, 0, 1) &&
-         check_range("limits.max_seqlen", limits.max_seqlen, 0, INT64_MAX);
+         check_range("limits.max_seqlen", limits.max_seqlen, 0, INT64_MAX) &&
+         check_range("limits.backward", limits.backward, 0, 1);
 }
 
 bool report_size(uint64_t size, size_t* bytes) {
@@ -40,12 +41,21 @@ WorkspaceLayout::WorkspaceLayout(const gdn_plan& plan, const gdn_limits& limits)
           kAlignment)) {
   if (!plan.on_cpu()) return;
   const int64_t blocks = round_up(plan.options.value_dim, kColumnBlock) / kColumnBlock;
-  const int64_t pieces = limits.sequences * plan.options.value_heads * blocks;
+  int64_t pieces = limits.sequences * plan.options.value_heads * blocks;
+  // A backward pass can also cut a sequence into stretches.
+  if (limits.backward != 0) pieces += limits.tokens / kColumnBlock * plan.options.key_heads;
   threads_ = limits.threads;
   shares_ = static_cast<int>(std::clamp<int64_t>(pieces, 1, threads_));
   slot_uses_bytes_ = max_slot_uses(limits.sequences, limits.snapshots) * sizeof(SlotUse);
   checks_bytes_ =
       round_up<uint64_t>(slot_uses_bytes_ + limits.snapshots * sizeof(int64_t), kAlignment);
+  if (limits.backward == 0) return;
+  gdn_limits of_shares = limits;
+  of_shares.threads = shares_;
+  if (limits.max_seqlen == 0 || limits.max_seqlen > limits.tokens)
+    of_shares.max_seqlen = limits.tokens;
+  backward_bytes_ =
+      static_cast<uint64_t>(std::min(plan.backward().bytes(plan.options, of_shares), 0x1p63));
 }
 
 std::byte* WorkspaceLayout::scratch(void* workspace, int share) const {
@@ -58,13 +68,18 @@ WorkspaceLayout::Checks WorkspaceLayout::checks(void* workspace, int thread) con
   return {reinterpret_cast<SlotUse*>(start), reinterpret_cast<int64_t*>(start + slot_uses_bytes_)};
 }
 
+std::byte* WorkspaceLayout::backward_memory(void* workspace) const {
+  return scratch(workspace, shares_) + threads_ * checks_bytes_;
+}
+
 }  // namespace gdn
 
 gdn_status gdn_workspace_size(const gdn_plan* plan, const gdn_limits* limits, size_t* bytes) {
   using namespace gdn;
   gdn_limits checked;
   if (!read_limits(plan, limits, bytes, checked) ||
-      !(plan->on_cpu() || check_range("limits.tokens", checked.tokens, 0, kMaxTokens))) {
+      !((plan->on_cpu() && checked.backward == 0) ||
+        check_range("limits.tokens", checked.tokens, 0, kMaxTokens))) {
     return GDN_INVALID_ARGUMENT;
   }
   checked.threads = thread_count(checked.threads);

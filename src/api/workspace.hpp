@@ -7,7 +7,8 @@
 namespace gdn {
 
 // On a CPU each share has the kernels' scratch, and each of the caller's threads has room to check
-// the call's indices. A GPU has one scratch, which is all the backend's.
+// the call's indices. A backward pass has its memory after those. A GPU has one scratch, which is
+// all the backend's.
 class WorkspaceLayout {
  public:
   struct Checks {
@@ -23,17 +24,18 @@ class WorkspaceLayout {
 
   // With room to align any pointer.
   [[nodiscard]] uint64_t bytes() const {
-    return shares_ * scratch_bytes_ + threads_ * checks_bytes_ + kAlignment - 1;
+    return shares_ * scratch_bytes_ + threads_ * checks_bytes_ + backward_bytes_ + kAlignment - 1;
   }
 
   [[nodiscard]] std::byte* scratch(void* workspace, int share) const;
   [[nodiscard]] Checks checks(void* workspace, int thread) const;
+  [[nodiscard]] std::byte* backward_memory(void* workspace) const;
 
  private:
   static constexpr uint64_t kAlignment = 256;
 
   int shares_ = 1, threads_ = 0;
-  uint64_t scratch_bytes_ = 0, checks_bytes_ = 0;
+  uint64_t scratch_bytes_ = 0, checks_bytes_ = 0, backward_bytes_ = 0;
   uint64_t slot_uses_bytes_ = 0;
 };
 

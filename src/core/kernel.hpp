@@ -63,6 +63,24 @@ struct CpuCode {
   void (*run_share)(const Problem&, Lengths, const Share&);
 };
 
+// One thread's part of one round of a backward pass.
+struct BackwardShare {
+  int index = 0;
+  int count = 1;
+  int round = 0;
+  // A round starts when all shares have finished the one before, unless each is on its own. Then it
+  // must keep to key heads that no other share touches.
+  bool on_its_own = false;
+  std::byte* memory = nullptr;  // of all shares, 64-byte aligned
+};
+
+struct BackwardCode {
+  // For all shares, of which there are limits.threads. Too large a size is not exact.
+  double (*bytes)(const Options&, const gdn_limits&);
+  int rounds;
+  void (*run_share)(const Problem&, const BackwardShare&);
+};
+
 struct Kernel {
   const char* name;
   Algorithm algorithm;
@@ -74,6 +92,8 @@ struct Kernel {
   // The length from which it beats the kernels after it. Without this function, 0.
   int64_t (*faster_from)(const Options&, const GpuTuning&) = nullptr;
   int64_t largest_tree = INT64_MAX;
+  // With kBackward among its operations. It serves every plan and length.
+  const BackwardCode* backward = nullptr;
 };
 
 // Each directory of kernels lists its own, best first, and the registry joins the lists.

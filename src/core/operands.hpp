@@ -34,6 +34,7 @@ struct Operand {
   [[nodiscard]] constexpr bool has_slots() const { return dims.axes[0] == Dim::kS; }
   [[nodiscard]] constexpr bool is_per_token() const { return dims.axes[0] == Dim::kT; }
   [[nodiscard]] constexpr bool is_fused() const { return (features & kConvolution) != 0; }
+  [[nodiscard]] constexpr bool is_gradient() const { return used_by == kBackward; }
   // Where a fused tensor has its channels.
   [[nodiscard]] constexpr int fused_axis() const { return has_slots() || is_per_token() ? 1 : 0; }
 
@@ -62,7 +63,10 @@ constexpr OperationSet kRecurring = kRun | kVerify;
 constexpr OperationSet kSequential = kRun | kVerify | kConvolve;
 constexpr OperationSet kNormed = kRun | kVerify | kNormalize;
 constexpr OperationSet kMoving = kCommit | kCopyStates;
+constexpr OperationSet kGated = kRecurring | kBackward;
+constexpr OperationSet kReading = kSequential | kBackward;
 constexpr Dims kState = {{kS, kHv, kStateRows, kStateColumns}};
+constexpr Dims kStateGradient = {{kN, kHv, kStateRows, kStateColumns}};
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Winvalid-offsetof"  // none of Problem's bases is virtual
@@ -90,30 +94,40 @@ constexpr Dims kState = {{kS, kHv, kStateRows, kStateColumns}};
 // Buffers that can form a pool follow each other, by falling role. Fused parts come as q, k, v.
 inline constexpr Operand kOperands[] = {
   // name                     shape                        type      role     used by, needed by, features
-  {GDN_FIELD(q),              {{kT, kHk, kK}},             kNumbers, kInput,  kSequential, kSequential},
-  {GDN_FIELD(k),              {{kT, kHk, kK}},             kNumbers, kInput,  kSequential, kSequential},
-  {GDN_FIELD(v),              {{kT, kGroups, kV}},         kNumbers, kInput,  kSequential | kNormalize,
-                                                                              kSequential | kNormalize},
-  {GDN_FIELD(cu_seqlens),     {{kBounds}},                 kIndices, kInput,  kSequential},
+  {GDN_FIELD(q),              {{kT, kHk, kK}},             kNumbers, kInput,  kReading, kReading},
+  {GDN_FIELD(k),              {{kT, kHk, kK}},             kNumbers, kInput,  kReading, kReading},
+  {GDN_FIELD(v),              {{kT, kGroups, kV}},         kNumbers, kInput,  kReading | kNormalize,
+                                                                              kReading | kNormalize},
+  {GDN_FIELD(cu_seqlens),     {{kBounds}},                 kIndices, kInput,  kReading},
   {GDN_FIELD(parent_ids),     {{kT}},                      kIndices, kInput,  kSequential},
   {GDN_FIELD(snapshot_at),    {{kM}},                      kIndices, kInput,  kSequential},
   {GDN_FIELD(last_accepted),  {{kN}},                      kIndices, kInput,  kCommit, kCommit},
-  {GDN_FIELD(beta),           {{kT, kGroups}},             kNumbers, kInput,  kRecurring, kRecurring},
-  {GDN_FIELD(g),              {{kT, kGroups, kGateK}},     kNumbers, kInput,  kRecurring},
-  {GDN_FIELD(A_log),          {{kHv}},                     kNumbers, kInput,  kRecurring, kRecurring, kRawGate},
-  {GDN_FIELD(dt_bias),        {{kHv, kGateK}, kGateK},     kNumbers, kInput,  kRecurring, 0, kRawGate},
+  {GDN_FIELD(beta),           {{kT, kGroups}},             kNumbers, kInput,  kGated, kGated},
+  {GDN_FIELD(g),              {{kT, kGroups, kGateK}},     kNumbers, kInput,  kGated},
+  {GDN_FIELD(A_log),          {{kHv}},                     kNumbers, kInput,  kGated, kGated, kRawGate},
+  {GDN_FIELD(dt_bias),        {{kHv, kGateK}, kGateK},     kNumbers, kInput,  kGated, 0, kRawGate},
   {GDN_FIELD(o),              {{kT, kGroups, kV}},         kNumbers, kOutput, kNormed, kNormalize},
-  {GDN_FIELD(read_slots),     {{kN}},                      kIndices, kInput,  kSequential | kMoving},
+  {GDN_FIELD(read_slots),     {{kN}},                      kIndices, kInput,  kReading | kMoving},
   {GDN_FIELD(write_slots),    {{kN}},                      kIndices, kInput,  kRun | kConvolve | kMoving},
   {GDN_FIELD(snapshots),      kState,                kStates,  kSnapshotSlots, kRecurring, 0, kSnapshots},
   {GDN_FIELD(state_out),      kState,                kStates,  kWrittenSlots,  kRun | kMoving, kCopyStates},
-  {GDN_FIELD(state_in),       kState,                kStates,  kReadSlots,     kRecurring | kMoving},
+  {GDN_FIELD(state_in),       kState,                kStates,  kReadSlots,     kGated | kMoving},
   {GDN_FIELD(snapshot_slots), {{kM}},                      kIndices, kInput,  kSequential, 0, kSnapshots},
   GDN_CONV_ROWS(q_conv, kQuery, kHk, kHk, kK),
   GDN_CONV_ROWS(k_conv, kKey, kHk, kHk, kK),
   GDN_CONV_ROWS(v_conv, kValue, kHv, kGroups, kV),
   {GDN_FIELD(z),              {{kT, kGroups, kV}},         kNumbers, kInput,  kNormed, kNormed, kGatedNorm},
   {GDN_FIELD(norm_weight),    {{kHv, kV}, kHv},            kNumbers, kInput,  kNormed, kNormed, kGatedNorm},
+  {GDN_FIELD(d_o),            {{kT, kGroups, kV}},         kNumbers, kInput,  kBackward},
+  {GDN_FIELD(d_state_out),    kStateGradient,              kNumbers, kInput,  kBackward},
+  {GDN_FIELD(d_q),            {{kT, kHk, kK}},             kNumbers, kOutput, kBackward},
+  {GDN_FIELD(d_k),            {{kT, kHk, kK}},             kNumbers, kOutput, kBackward},
+  {GDN_FIELD(d_v),            {{kT, kGroups, kV}},         kNumbers, kOutput, kBackward},
+  {GDN_FIELD(d_g),            {{kT, kGroups, kGateK}},     kNumbers, kOutput, kBackward},
+  {GDN_FIELD(d_beta),         {{kT, kGroups}},             kNumbers, kOutput, kBackward},
+  {GDN_FIELD(d_state_in),     kStateGradient,              kNumbers, kOutput, kBackward},
+  {GDN_FIELD(d_A_log),        {{kHv}},                     kNumbers, kOutput, kBackward, 0, kRawGate},
+  {GDN_FIELD(d_dt_bias),      {{kHv, kGateK}, kGateK},     kNumbers, kOutput, kBackward, 0, kRawGate},
 };
 // clang-format on
 #pragma GCC diagnostic pop

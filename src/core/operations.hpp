@@ -17,6 +17,7 @@ constexpr OperationSet kCommit = 1 << GDN_OPERATION_COMMIT;
 constexpr OperationSet kConvolve = 1 << GDN_OPERATION_CONVOLVE;
 constexpr OperationSet kNormalize = 1 << GDN_OPERATION_NORMALIZE;
 constexpr OperationSet kCopyStates = 1 << GDN_OPERATION_COPY_STATES;
+constexpr OperationSet kBackward = 1 << GDN_OPERATION_BACKWARD;
 
 // What a plan or a call has to have for an operation or an operand to make sense; a bit for each.
 enum Feature : uint32_t {
@@ -37,7 +38,8 @@ struct Operation {
   uint32_t features = 0;
   bool runs_recurrence = false;  // over the call's tokens
   bool writes_journal = false;
-  bool reads_journal = false;  // its tokens are the journal's
+  bool reads_journal = false;   // its tokens are the journal's
+  bool differentiates = false;  // it is a kernel's BackwardCode, which a GPU lacks
 
   [[nodiscard]] constexpr bool is_in(OperationSet set) const { return (set >> id & 1) != 0; }
 };
@@ -74,6 +76,11 @@ inline constexpr Operation kOperations[] = {
      .name = "copy_states",
      .function = gdn_copy_states,
      .sized_by = SizedBy::kSlots},
+    {.id = GDN_OPERATION_BACKWARD,
+     .name = "backward",
+     .function = gdn_backward,
+     .sized_by = SizedBy::kQueries,
+     .differentiates = true},
 };
 
 constexpr int kOperationCount = sizeof kOperations / sizeof(Operation);

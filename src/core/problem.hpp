@@ -108,10 +108,15 @@ struct SnapshotList {
   }
 };
 
+struct Gradients {
+  Tensor d_o, d_state_out;
+  Tensor d_q, d_k, d_v, d_g, d_beta, d_state_in, d_A_log, d_dt_bias;
+};
+
 // Tensors that the operation does not use are absent: a verify has no state_out, for one.
 // Shapes, bounds and overlaps have been checked. So have the values of indices in host memory;
 // those on a GPU are for its kernels to check, each of which takes only the parts that it needs.
-struct Problem : Batch, Inputs, Parents, SnapshotList {
+struct Problem : Batch, Inputs, Parents, SnapshotList, Gradients {
   Options options;
   bool snapshots_in_pool = false;  // some go to a buffer that is read
 
@@ -131,7 +136,9 @@ struct Problem : Batch, Inputs, Parents, SnapshotList {
     const int drafts = needs_room_for_drafts() ? 1 : 0;
     // The norm alone keeps nothing for a token, and knows of no max_seqlen.
     const int64_t held = operation.sized_by == SizedBy::kValues ? 0 : tokens;
-    return {sizeof(gdn_limits), held, sequences, snapshot_count, threads, drafts, longest};
+    const int backward = operation.differentiates ? 1 : 0;
+    return {
+        sizeof(gdn_limits), held, sequences, snapshot_count, threads, drafts, longest, backward};
   }
 
   [[nodiscard]] bool has_compact_states() const {

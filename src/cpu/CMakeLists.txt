@@ -9,7 +9,8 @@ foreach(isa AVX2 AVX512)
       COMPILE_DEFINITIONS GDN_WITHOUT_${isa})
   endif()
 endforeach()
-target_sources(gdnkit_objects PRIVATE features.cpp kernels.cpp partition.cpp ${isa_sources}
+target_sources(gdnkit_objects PRIVATE features.cpp kernels.cpp partition.cpp segments.cpp
+  ${isa_sources}
   matrix/amx.cpp matrix/avx512_bf16.cpp matrix/neon_bf16.cpp)
 
 if(TARGET gdnkit_with_emulator)

@@ -14,10 +14,11 @@ struct MatrixCode {
 
 }  // namespace gdn::cpu
 
-#define GDN_DECLARE_ISA(isa)                 \
-  namespace gdn::cpu::isa {                  \
-  extern const CpuCode kChunked, kRecurrent; \
-  extern const MatrixCode kMatrix;           \
+#define GDN_DECLARE_ISA(isa)                  \
+  namespace gdn::cpu::isa {                   \
+  extern const CpuCode kChunked, kRecurrent;  \
+  extern const MatrixCode kMatrix;            \
+  extern const BackwardCode kChunkedBackward; \
   }
 
 GDN_DECLARE_ISA(avx512)

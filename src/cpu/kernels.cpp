@@ -24,9 +24,16 @@ int64_t chunked_from(const Options& options, const GpuTuning& /*tuning*/) {
   return options.state_layout == GDN_STATE_LAYOUT_KV ? 2 : 8;
 }
 
-constexpr Kernel chunked(const char* name, const Backend& backend, const CpuCode& code) {
-  return {name,  Algorithm::kChunked, &backend,    kRun | kVerify,
-          &code, why_not_chunked,     chunked_from};
+constexpr Kernel chunked(const char* name, const Backend& backend, const CpuCode& code,
+                         const BackwardCode& backward) {
+  return {.name = name,
+          .algorithm = Algorithm::kChunked,
+          .backend = &backend,
+          .operations = kRun | kVerify | kBackward,
+          .cpu_code = &code,
+          .why_unsupported = why_not_chunked,
+          .faster_from = chunked_from,
+          .backward = &backward};
 }
 
 constexpr Kernel recurrent(const char* name, const Backend& backend, const CpuCode& code) {
@@ -54,19 +61,19 @@ constexpr Kernel kKernels[] = {
 #if !defined(GDN_WITHOUT_AVX512)
     on_matrix_unit("amx-chunked", kAmxTiles, kOnUnit<avx512::kMatrix, kAmx>),
     on_matrix_unit("avx512-bf16-chunked", kAvx512Pairs, kOnUnit<avx512::kMatrix, kAvx512Bf16>),
-    chunked("avx512-chunked", kAvx512, avx512::kChunked),
+    chunked("avx512-chunked", kAvx512, avx512::kChunked, avx512::kChunkedBackward),
     recurrent("avx512-recurrent", kAvx512, avx512::kRecurrent),
 #endif
 #if !defined(GDN_WITHOUT_AVX2)
-    chunked("avx2-chunked", kAvx2, avx2::kChunked),
+    chunked("avx2-chunked", kAvx2, avx2::kChunked, avx2::kChunkedBackward),
     recurrent("avx2-recurrent", kAvx2, avx2::kRecurrent),
 #endif
 #elif defined(__aarch64__)
     on_matrix_unit("neon-bf16-chunked", kNeonBlocks, kOnUnit<neon::kMatrix, kNeonBf16>),
-    chunked("neon-chunked", kNeon, neon::kChunked),
+    chunked("neon-chunked", kNeon, neon::kChunked, neon::kChunkedBackward),
     recurrent("neon-recurrent", kNeon, neon::kRecurrent),
 #endif
-    chunked("portable-chunked", kPortable, portable::kChunked),
+    chunked("portable-chunked", kPortable, portable::kChunked, portable::kChunkedBackward),
     recurrent("portable-recurrent", kPortable, portable::kRecurrent),
 };
 

@@ -21,6 +21,7 @@
 #include "cpu/float_mode.hpp"
 #include "cpu/partition.hpp"
 #include "cpu/prefetcher.hpp"
+#include "cpu/segments.hpp"
 
 #define GDN_PRAGMA(text) _Pragma(#text)
 #ifndef GDN_UNROLL  // builds that only test compile much sooner without

@@ -43,6 +43,8 @@ class Launcher {
         return layer();
       case GDN_OPERATION_COMMIT:
         return commit();
+      case GDN_OPERATION_BACKWARD:  // refused before it gets here
+        return;
       case GDN_OPERATION_CONVOLVE:
         return convolve();
       case GDN_OPERATION_NORMALIZE:

@@ -1,2 +1,2 @@
 target_sources(gdnkit_objects PRIVATE
-  elements.cpp kernels.cpp pointwise.cpp recurrence.cpp states.cpp tokens.cpp)
+  backward.cpp elements.cpp kernels.cpp pointwise.cpp recurrence.cpp states.cpp tokens.cpp)

@@ -2,6 +2,7 @@
 #include <cfenv>
 
 #include "core/kernel.hpp"
+#include "reference/backward.hpp"
 #include "reference/elements.hpp"
 #include "reference/pointwise.hpp"
 #include "reference/recurrence.hpp"
@@ -48,8 +49,7 @@ void run_groups(const Problem& problem, Lengths lengths, const Share& share, boo
   }
 }
 
-// Not inlined, so that no arithmetic moves across the changes of floating-point mode.
-[[gnu::noinline]] void compute(const Problem& problem, Lengths lengths, const Share& share) {
+void compute(const Problem& problem, Lengths lengths, const Share& share) {
   switch (problem.operation.id) {
     case GDN_OPERATION_RUN:
     case GDN_OPERATION_VERIFY:
@@ -60,26 +60,33 @@ void run_groups(const Problem& problem, Lengths lengths, const Share& share, boo
       return run_groups(problem, lengths, share, false);
     case GDN_OPERATION_NORMALIZE:
       return normalize(problem, share);
+    case GDN_OPERATION_BACKWARD:  // kBackwardCode
+      return;
   }
 }
 
-void run_share(const Problem& problem, Lengths lengths, const Share& share) {
+// The pointer is volatile so that no arithmetic is inlined, and moved across the changes of mode.
+template <auto Function, class... Arguments>
+void in_default_mode(Arguments... arguments) {
   std::fenv_t callers;
   std::fegetenv(&callers);
   std::fesetenv(FE_DFL_ENV);  // to nearest, with denormals, without traps
-  compute(problem, lengths, share);
+  const volatile auto function = Function;
+  function(arguments...);
   std::fesetenv(&callers);
 }
 
 constexpr Backend kBackend = {GDN_DEVICE_CPU, []() -> const char* { return nullptr; }};
-constexpr CpuCode kCode = {recurrence_scratch_bytes, run_share};
+constexpr CpuCode kCode = {recurrence_scratch_bytes, in_default_mode<compute>};
+constexpr BackwardCode kBackwardCode = {backward_bytes, 1, in_default_mode<run_backward>};
 
 constexpr Kernel kKernels[] = {
     {.name = "reference",
      .algorithm = Algorithm::kReference,
      .backend = &kBackend,
-     .operations = kRun | kVerify | kCommit | kConvolve | kNormalize | kCopyStates,
-     .cpu_code = &kCode}};
+     .operations = kRun | kVerify | kCommit | kConvolve | kNormalize | kCopyStates | kBackward,
+     .cpu_code = &kCode,
+     .backward = &kBackwardCode}};
 
 }  // namespace
 }  // namespace gdn::reference

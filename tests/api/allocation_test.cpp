@@ -47,11 +47,16 @@ bool runs_without_allocating(const char* kernel, int threads, bool compact) {
   force(rig.config, kernel);
   rig.context.threads = threads;
   rig.prepare();
+  Rig training = plain_rig();
+  force(training.config, kernel);
+  training.context.threads = threads;
+  training.with_gradients().prepare();
   bool fine = allocations > before_the_rig;                       // the counter works
   if (threads > 1) fine &= rig.perform(gdn_normalize) == GDN_OK;  // OpenMP starts its team
 
   const int before = allocations;
   for (const Operation operation : kOperations) fine &= rig.perform(operation) == GDN_OK;
+  fine &= training.perform(gdn_backward) == GDN_OK;
   --rig.call.q.bytes;
   fine &= rig.perform(gdn_run) == GDN_INVALID_ARGUMENT;
   const int made = allocations - before;

@@ -10,7 +10,7 @@ namespace {
 
 // A call that `operation` accepts, as each test proves before it spoils one thing.
 Rig ready_for(Operation operation) {
-  Rig rig = full_rig();
+  Rig rig = operation == gdn_backward ? std::move(plain_rig().with_gradients()) : full_rig();
   rig.prepare();
   if (operation == gdn_commit) gdnkit::check(rig.perform(gdn_verify));
   return rig;
@@ -353,6 +353,28 @@ TEST(Refusals, MoreDraftsThanTheLimit) {
     expect_refusal(rig, gdn_verify, start);
     EXPECT_EQ(rig.perform(gdn_run), GDN_OK);
   }
+}
+
+TEST(Refusals, OfABackwardPass) {
+  expect_refusals(
+      gdn_backward,
+      {
+          {"parent_ids: found a view", [](Rig& rig) { rig.with_trees(); }},
+          {"snapshot_at: found a view", [](Rig& rig) { rig.with_snapshots({1}); }},
+          {"plan: found a conv_width", [](Rig& rig) { replan(rig, "conv_width", "2"); }},
+          {"plan: found gated_norm", [](Rig& rig) { replan(rig, "gated_norm", "true"); }},
+          {"g: found no view", [](Rig& rig) { rig.call.g = {}; }},
+          {"d_A_log: found a view",
+           [](Rig& rig) { replan(rig, "gate", "log"), rig.call.A_log = {}; }},
+          {"d_o: found shape", [](Rig& rig) { --rig.call.d_o.shape[0]; }},
+          {"d_state_in: found shape",
+           [](Rig& rig) {
+             rig.call.d_state_in = rig.zeros({8, 4, 8, 6});
+           }},
+          {"d_v: overlaps d_o", [](Rig& rig) { rig.call.d_v = rig.call.d_o; }},
+          {"read_slots[2]", [](Rig& rig) { put(rig.call.read_slots, 2, 8); }},
+          {"workspace_bytes", [](Rig& rig) { --rig.context.workspace_bytes; }},
+      });
 }
 
 TEST(Refusals, NullArguments) {

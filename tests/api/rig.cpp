@@ -130,6 +130,27 @@ Rig& Rig::with_layer(int conv_width) {
   return *this;
 }
 
+Rig& Rig::with_gradients() {
+  config.set("gate", "softplus");
+  call.A_log = random({config.value_heads});
+  const auto like = [&](const gdn_view& view) {
+    return random({view.shape, view.shape + view.rank});
+  };
+  Shape states = {std::ssize(lengths_), config.value_heads, config.key_dim, config.value_dim};
+  if (config.state_layout == GDN_STATE_LAYOUT_VK) std::swap(states[2], states[3]);
+  call.d_o = like(call.o);
+  call.d_state_out = random(states);
+  call.d_q = like(call.q);
+  call.d_k = like(call.k);
+  call.d_v = like(call.v);
+  call.d_g = like(call.g);
+  call.d_beta = like(call.beta);
+  call.d_state_in = random(states);
+  call.d_A_log = like(call.A_log);
+  call.d_dt_bias = like(call.A_log);
+  return *this;
+}
+
 Rig& Rig::prepare(Bytes& arena) {
   plan.emplace(config);
   gdnkit::Limits limits;
@@ -163,6 +184,12 @@ std::vector<NamedView> Rig::views() {
   }
   add("z", call.z);
   add("norm_weight", call.norm_weight);
+  view = &call.d_o;
+  for (const char* name : {"d_o", "d_state_out", "d_q", "d_k", "d_v", "d_g", "d_beta", "d_state_in",
+                           "d_A_log", "d_dt_bias"}) {
+    if (view->rank != 0) add(name, *view);
+    ++view;
+  }
   return all;
 }
 

@@ -13,6 +13,7 @@ using Floats = std::vector<float>;
 using Bytes = std::vector<unsigned char>;
 using Operation = gdn_status (*)(const gdn_plan*, const gdn_call*, const gdn_context*);
 
+// gdn_backward refuses much that these take.
 inline constexpr Operation kOperations[] = {gdn_run,      gdn_verify,    gdn_commit,
                                             gdn_convolve, gdn_normalize, gdn_copy_states};
 
@@ -38,6 +39,7 @@ class Rig {
   Rig& with_snapshots(const std::vector<int64_t>& positions);  // in the pool's last slots
   Rig& with_trees();                                           // binary, and accepted whole
   Rig& with_layer(int conv_width);
+  Rig& with_gradients();  // all of them, and a gate that has parameters
 
   // Makes the plan, and a workspace and a journal of just the size that the call needs.
   Rig& prepare() { return prepare(workspace_); }
@@ -70,7 +72,7 @@ class Rig {
 // Sequences of 3, 0 and 4 tokens on 2 / 4 heads of 8 x 6, in a pool of 8 slots. Not yet prepared.
 Rig plain_rig();
 
-// The same with every view of a call, so that it serves all the operations.
+// The same with every view of a call, so that it serves all of kOperations.
 Rig full_rig();
 
 // The elements of a dense view.

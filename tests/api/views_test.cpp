@@ -246,6 +246,13 @@ TEST(Views, CallsWithoutTokensOrSequencesAreValid) {
         EXPECT_EQ(rig.perform(operation), GDN_OK) << kernel << ": " << gdn_last_error();
       }
       EXPECT_EQ(floats_of(rig.call.state_in), pool);
+
+      Rig training(2, 4, 8, 6);
+      force(training.config, kernel);
+      training.with_sequences(lengths).with_pool(2).with_gradients().prepare();
+      EXPECT_EQ(training.perform(gdn_backward), GDN_OK) << kernel << ": " << gdn_last_error();
+      EXPECT_EQ(floats_of(training.call.d_state_in), floats_of(training.call.d_state_out));
+      EXPECT_EQ(floats_of(training.call.d_A_log), Floats(4));
     }
   }
 }

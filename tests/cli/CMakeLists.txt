@@ -2,7 +2,7 @@
 find_package(nlohmann_json 3 REQUIRED)
 
 add_executable(command_tests
-  against_test.cpp bench_test.cpp command_test.cpp shell.cpp wrong_kernel.cpp)
+  against_test.cpp bench_test.cpp command_test.cpp gradients_test.cpp shell.cpp wrong_kernel.cpp)
 target_link_libraries(command_tests PRIVATE
   gdnkit_harness nlohmann_json::nlohmann_json GTest::gtest_main)
 list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " launcher)

@@ -70,6 +70,7 @@ Rig valid_rig(Dice& dice) {
   }
   if (dice.flip()) rig.with_trees();
   if (dice.flip()) rig.with_layer(1 + dice.below(4));
+  if (dice.flip()) rig.with_gradients();
   static Bytes arena;  // a new one for each input would cost more than the calls
   rig.prepare(arena);
   return rig;
@@ -171,6 +172,9 @@ bool holds_output(const Rig& rig, const Bytes& buffer) {
     found |=
         holds(conv->history_out.data) || holds(conv->snapshots.data) || holds(conv->output.data);
   }
+  for (const gdn_view* gradient = &call.d_q; gradient <= &call.d_dt_bias; ++gradient) {
+    found |= holds(gradient->data);
+  }
   return found;
 }
 
@@ -200,7 +204,9 @@ void fuzz_calls(Dice& dice) {
   const std::vector<NamedView> views = rig.views();
   for (int round = 0; round < 3; ++round) {
     for (int count = dice.below(6); count > 0; --count) spoil(rig, views, dice);
-    perform_and_judge(rig, kOperations[dice.below(std::size(kOperations))]);
+    const bool backward = rig.call.d_q.rank != 0 && dice.flip();
+    perform_and_judge(rig,
+                      backward ? gdn_backward : kOperations[dice.below(std::size(kOperations))]);
   }
   gdn_view part;
   gdn_split_qkv(rig.plan->get(), views[dice.below(views.size())].view, dice.below(6) - 1, &part,
@@ -220,7 +226,7 @@ void fuzz_plans(Dice& dice) {
   if (gdn_plan_create(&config, &plan) != GDN_OK) return;
 
   const gdn_limits limits{sizeof limits,   dice.number(), dice.number(), dice.number(),
-                          dice.byte() * 5, dice.below(3), dice.number()};
+                          dice.byte() * 5, dice.below(3), dice.number(), dice.below(3)};
   size_t bytes = 0;
   gdn_workspace_size(plan, &limits, &bytes);
   gdn_journal_size(plan, &limits, &bytes);

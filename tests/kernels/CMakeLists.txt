@@ -1,5 +1,6 @@
 add_executable(kernel_tests
   ancestry_test.cpp
+  backward_test.cpp
   bad_indices_test.cpp
   case_file_test.cpp
   compact_calls.cpp

@@ -31,6 +31,11 @@ Kernel::Kernel(const gdn_kernel_info& info)
   only_fast_ = device_ == GDN_DEVICE_CPU && !why_unsupported(smallest, settings(smallest)).empty();
 }
 
+bool Kernel::has_backward() const {
+  const Case smallest = generate({.key_dim = 1, .value_dim = 1, .gradients = true});
+  return why_unsupported(smallest, settings(smallest)).empty();
+}
+
 bool Kernel::is_slow() const {
   return device_ == GDN_DEVICE_EMULATOR || name_.starts_with("amx-model") ||
          environment("GDNKIT_TESTS_SMALL", "0") != "0";

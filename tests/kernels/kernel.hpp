@@ -34,6 +34,7 @@ class Kernel {
   // Such a kernel runs every `precise` case as `fast`, so that it takes all the tests.
   [[nodiscard]] bool is_only_fast() const { return only_fast_; }
   [[nodiscard]] gdn_precision precision_for(const Case& c) const;
+  [[nodiscard]] bool has_backward() const;
   [[nodiscard]] bool is_slow() const;
   [[nodiscard]] int64_t scaled(int64_t full, int64_t if_slow) const {
     return is_slow() ? if_slow : full;

@@ -68,6 +68,7 @@ void register_kernel(const Kernel& kernel) {
     if (entry.suite != nullptr) continue;
     if (entry.devices == Devices::kCpu && kernel.device() != GDN_DEVICE_CPU) continue;
     if (entry.devices == Devices::kGpu && kernel.device() == GDN_DEVICE_CPU) continue;
+    if (entry.devices == Devices::kWithBackward && !kernel.has_backward()) continue;
     register_test(suite_of(kernel), entry.name, [&entry, kernel] { entry.body(kernel); });
   }
 }

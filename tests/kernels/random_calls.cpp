@@ -89,6 +89,9 @@ Recipe random_recipe(const Kernel& kernel, Features features, int64_t tokens, Ra
   recipe.initial_state = !random.one_in(4);
   recipe.dtype = random_type(random);
   if (features.layer) add_layer(recipe, random);
+  recipe.gradients = features.gradients;
+  // The gradient of a short vector is nearly all along it, which l2norm takes away.
+  if (features.gradients && recipe.key_dim < 8) recipe.options["l2norm_eps"] = "0.1";
   if (features.snapshots) recipe.snapshot_at = random_snapshots(recipe.lengths, random);
   if (features.drafts) {
     const int64_t parts = random.between(0, 3);
@@ -106,6 +109,7 @@ void vary_tensors(Case& c, Random& random) {
   for (const char* optional : {"dt_bias", "conv_bias", "initial_history"}) {
     if (random.one_in(4)) c.inputs.erase(optional);
   }
+  if (c.has_gradients() && random.one_in(3)) c.inputs.erase(random.pick({"d_o", "d_final_state"}));
   if (!c.has("A_log") && c["g"].rank() == 2 && random.one_in(6)) c.inputs.erase("g");
   if (c.has("dt_bias") && c["dt_bias"].rank() == 2 && random.one_in(3)) {
     c.inputs["dt_bias"] = c["dt_bias"].transposed().rows(0, 1).reshaped({s.value_heads});

@@ -9,6 +9,7 @@ struct Features {
   bool snapshots = false;
   bool drafts = false;  // a tree, a commit or both
   bool layer = false;   // the convolution, the norm or both
+  bool gradients = false;
 };
 
 Options random_options(Random& random);

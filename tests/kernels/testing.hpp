@@ -9,7 +9,7 @@ namespace tests {
 
 class Kernel;
 
-enum class Devices { kAll, kCpu, kGpu };
+enum class Devices { kAll, kCpu, kGpu, kWithBackward };
 
 bool add_test(const char* name, void (*body)(const Kernel&), Devices devices) noexcept;
 bool add_test(const char* suite, const char* name, void (*body)()) noexcept;
@@ -23,6 +23,7 @@ bool add_test(const char* suite, const char* name, void (*body)()) noexcept;
 #define KERNEL_TEST(name) KERNEL_TEST_ON(::tests::Devices::kAll, name)
 #define CPU_KERNEL_TEST(name) KERNEL_TEST_ON(::tests::Devices::kCpu, name)
 #define GPU_KERNEL_TEST(name) KERNEL_TEST_ON(::tests::Devices::kGpu, name)
+#define BACKWARD_TEST(name) KERNEL_TEST_ON(::tests::Devices::kWithBackward, name)
 
 // Runs once.
 #define PLAIN_TEST(suite, name)                                                      \

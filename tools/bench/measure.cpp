@@ -42,6 +42,7 @@ class Subject {
     runner_.context().threads = threads;
     trial.call = [this](int64_t index) {
       rotation_.turn_to(index);
+      if (job_.recipe.gradients) return runner_.plan().backward(runner_.call(), runner_.context());
       runner_.launch();
     };
     trial.wait = [this] { runner_.device().synchronize(); };
@@ -89,7 +90,9 @@ class Subject {
   }
 
   [[nodiscard]] double multiply_adds() const {
-    return 3.0 * static_cast<double>(job_.batch() * job_.tokens() * job_.state_floats());
+    // A backward pass that had every state saved for it would take twice the forward's products.
+    return (job_.recipe.gradients ? 6.0 : 3.0) *
+           static_cast<double>(job_.batch() * job_.tokens() * job_.state_floats());
   }
 
   // Of the states; with `everything`, the tokens and snapshots too.

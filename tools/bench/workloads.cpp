@@ -25,6 +25,8 @@ void fast(Recipe& recipe, const Model& model) {
   recipe.options["precision"] = "fast";
 }
 
+void with_gradients(Recipe& recipe, const Model&) { recipe.gradients = true; }
+
 void in_vk_layout(Recipe& recipe, const Model&) { recipe.options["state_layout"] = "vk"; }
 
 template <class Keep>
@@ -107,6 +109,9 @@ const std::vector<Workload>& workloads() {
        [](Case& c) { let_state_fade(c, 1); }},
       {"prefill-denormal", Phase::kPrefill, "prefill-fading", "a state of 1e-38 that only decays",
        nullptr, [](Case& c) { let_state_fade(c, 1e-38F); }},
+      {"backward", Phase::kPrefill, "prefill", "every gradient of that prompt", with_gradients},
+      {"backward-kda", Phase::kPrefill, "prefill-kda", "the same with a gate per channel",
+       [](Recipe& recipe, const Model&) { recipe.gradients = recipe.per_channel_gate = true; }},
       {"decode", Phase::kDecode, "", "one token a sequence, in place"},
       {"decode-vk", Phase::kDecode, "decode", "state_layout=vk", in_vk_layout},
       on_pool({"decode-bf16", Phase::kDecode, "decode", "a plain pool of bf16 states"}, GDN_BF16),

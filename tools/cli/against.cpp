@@ -16,8 +16,9 @@ using diagnose::Finding;
 using harness::Case;
 
 Row axis_names(const Case& c, const std::string& output) {
-  if (output == "o") return {"token", "head", "channel"};
-  const char* const first = output.starts_with("final") ? "sequence" : "snapshot";
+  if (harness::is_per_token(output)) return {"token", "head", "channel"};
+  if (output == "d_A_log" || output == "d_dt_bias") return {"head", "channel"};
+  const char* const first = output.ends_with("snapshots") ? "snapshot" : "sequence";
   if (output.find("history") != std::string::npos) return {first, "channel", "tap"};
   if (c.config().state_layout == GDN_STATE_LAYOUT_VK) {
     return {first, "head", "value channel", "key channel"};
@@ -29,6 +30,7 @@ std::string describe_first(const Case& c, const Finding& finding) {
   if (!finding.first) return "";
   const std::string& output = finding.verdict.output;
   const Row axes = axis_names(c, output);
+  if (axes[0] == "head") return "head " + std::to_string(finding.first->head);
   std::string text = axes[0] + " " + std::to_string(finding.first->row);
   if (axes[0] == "snapshot") {
     text += " (token " + std::to_string(c["snapshot_at"].index(finding.first->row)) + ")";
@@ -41,7 +43,7 @@ std::string describe_region(const Case& c, const std::string& output,
   const Row axes = axis_names(c, output);
   const Row ranges = diagnose::extent(region.elements, c.output_shapes().at(output));
   Row parts;
-  for (size_t axis = 0; axis < axes.size(); ++axis) {
+  for (size_t axis = 0; axis < ranges.size(); ++axis) {
     if (ranges[axis].empty()) continue;
     const bool several = ranges[axis].find_first_of(",-") != std::string::npos;
     parts.push_back(axes[axis] + (several ? "s " : " ") + ranges[axis]);
@@ -62,8 +64,9 @@ void print_as_json(const Case& c, const Examination& examination) {
                                                  {"ok", verdict.ok()}});
     if (finding.first) {
       const Row axes = axis_names(c, verdict.output);
-      record.emplace_back("first_" + axes[0], finding.first->row);
-      record.emplace_back("first_" + axes[1], finding.first->head);
+      const bool has_rows = axes[0] != "head";
+      if (has_rows) record.emplace_back("first_" + axes[0], finding.first->row);
+      record.emplace_back("first_" + axes[has_rows ? 1 : 0], finding.first->head);
     }
     for (const diagnose::Unwritten& region : finding.unwritten) {
       unwritten.push_back({{"output", verdict.output},

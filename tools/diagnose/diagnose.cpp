@@ -99,16 +99,28 @@ bool Examination::ok() const {
 }
 
 Examination examine(const harness::Case& c, const harness::Result& theirs) {
-  const Tensors reference = harness::reference(c);
+  Tensors reference = harness::reference(c);
   Examination examination;
+  std::vector<Finding> of_gradients;
   for (const harness::Verdict& verdict : harness::judge(c, theirs, reference)) {
-    Finding& finding = examination.findings.emplace_back(Finding{verdict, {}, {}});
+    const std::string& name = verdict.output;
+    const bool gradient = harness::is_gradient(name);
+    Finding& finding =
+        (gradient ? of_gradients : examination.findings).emplace_back(Finding{verdict, {}, {}});
     if (verdict.ok()) continue;
-    const Tensor& right = reference.at(verdict.output);
-    finding.first = first_divergence(theirs[verdict.output], right, verdict.bound);
-    finding.unwritten = find_unwritten(theirs[verdict.output], right);
+    finding.first = first_divergence(harness::with_head_axis(name, theirs[name]),
+                                     harness::with_head_axis(name, reference.at(name)),
+                                     verdict.bound, gradient && harness::is_per_token(name));
+    finding.unwritten = find_unwritten(theirs[name], reference.at(name));
   }
-  if (!examination.ok()) find_mistake(c, theirs.outputs, reference, examination);
+  if (!examination.ok()) {  // the known mistakes are those of a forward pass
+    const auto is_gradient = [](const auto& entry) { return harness::is_gradient(entry.first); };
+    harness::Case forward = c;
+    std::erase_if(forward.inputs, is_gradient);
+    std::erase_if(reference, is_gradient);
+    find_mistake(forward, theirs.outputs, reference, examination);
+  }
+  examination.findings.insert(examination.findings.end(), of_gradients.begin(), of_gradients.end());
   return examination;
 }
 

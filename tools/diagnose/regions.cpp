@@ -55,7 +55,8 @@ std::string ranges(const std::vector<bool>& present) {
 
 }  // namespace
 
-std::optional<Position> first_divergence(const Tensor& theirs, const Tensor& right, double bound) {
+std::optional<Position> first_divergence(const Tensor& theirs, const Tensor& right, double bound,
+                                         bool from_the_end) {
   if (right.size() == 0) return {};
   const int64_t rows = right.shape()[0];
   const int64_t heads = right.shape()[1];
@@ -76,7 +77,8 @@ std::optional<Position> first_divergence(const Tensor& theirs, const Tensor& rig
     usual[i / width % heads] += want * want / static_cast<double>(rows);
   }
   // With the halving, a head that passes its bound always has such a position.
-  for (int64_t i = 0; i < rows * heads; ++i) {
+  for (int64_t step = 0; step < rows * heads; ++step) {
+    const int64_t i = from_the_end ? (rows - 1 - step / heads) * heads + step % heads : step;
     if (error[i] > bound * bound * (size[i] + usual[i % heads]) / 2) {
       return Position{i / heads, i % heads};
     }

@@ -14,8 +14,10 @@ struct Position {
 };
 
 // The first that is off by more than `bound`, relative to itself or to the head's usual size.
+// A backward pass starts `from_the_end`.
 std::optional<Position> first_divergence(const harness::Tensor& theirs,
-                                         const harness::Tensor& right, double bound);
+                                         const harness::Tensor& right, double bound,
+                                         bool from_the_end);
 
 // Elements that hold NaN, or runs that hold one number where the right ones vary: what a buffer
 // looks like where nothing wrote it.

@@ -62,7 +62,9 @@ Binding::Binding(const Case& c, const gdnkit::Plan& plan, Device& device,
     gdn_view* view = plain_view(call_, name);
     if (view != nullptr && inputs_.count(name) == 0 && !implied) *view = bind_input(name, tensor);
   }
-  call_.o = bind_output("o", c["v"].shape());
+  for (const auto& [name, shape] : c.output_shapes()) {
+    if (gdn_view* view = plain_view(call_, name)) *view = bind_output(name, shape);
+  }
   for (const int64_t length : placement_.max_seqlen ? c.lengths() : Indices{}) {
     call_.max_seqlen = std::max({call_.max_seqlen, length, int64_t{1}});
   }
@@ -112,7 +114,8 @@ Shape Binding::token_shape(const Shape& rest) const {
 Shape Binding::view_shape(const std::string& name, const Shape& shape) const {
   if (!is_per_token(name)) return shape;
   Shape rest(shape.begin() + 1, shape.end());
-  if (placement_.grouped_heads && name != "q" && name != "k" && !rest.empty()) {
+  const bool of_keys = name == "q" || name == "k" || name == "d_q" || name == "d_k";
+  if (placement_.grouped_heads && !of_keys && !rest.empty()) {
     rest[0] /= sizes_.key_heads;
     rest.insert(rest.begin(), sizes_.key_heads);
   }
@@ -130,7 +133,8 @@ gdn_view Binding::bind_input(const std::string& name, const Tensor& values) {
 }
 
 gdn_view Binding::bind_output(const std::string& name, const Shape& shape) {
-  const Shape viewed = name == "o" ? view_shape(name, shape) : token_shape({shape[1], shape[2]});
+  const bool known = plain_view(call_, name) != nullptr;
+  const Shape viewed = known ? view_shape(name, shape) : token_shape({shape[1], shape[2]});
   const Placed placed = place(name, placement_.output_dtype, viewed);
   outputs_[name] = {placed.buffer, {placed.layout}, placement_.output_dtype, shape};
   return placed.buffer->view(placed.layout);

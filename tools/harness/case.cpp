@@ -99,6 +99,11 @@ std::map<std::string, Shape> Case::output_shapes() const {
   const bool has_history = sizes().conv_width > 1;
   std::map<std::string, Shape> shapes;
   for (const std::string& name : output_names()) {
+    if (is_gradient(name)) {
+      const std::string of = name.substr(2);
+      if (has_gradients() && has(of)) shapes[name] = (*this)[of].shape();
+      continue;
+    }
     if (name.ends_with("snapshots") && !has("snapshot_at")) continue;
     if (name.find("history") != std::string::npos && !has_history) continue;
     shapes[name] = allowed_shapes(*this, name)[0].extents;

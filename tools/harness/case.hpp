@@ -1,8 +1,9 @@
 // One call in host memory, under the names of docs/case-files.md.
 //
 //   inputs   q k v g beta A_log dt_bias cu_seqlens initial_state parent_ids snapshot_at
-//            last_accepted conv_weight conv_bias initial_history z norm_weight
-//   outputs  o final_state snapshots final_history history_snapshots
+//            last_accepted conv_weight conv_bias initial_history z norm_weight d_o d_final_state
+//   outputs  o final_state snapshots final_history history_snapshots, and with either of those two
+//            gradients d_q d_k d_v d_g d_beta d_initial_state d_A_log d_dt_bias
 //
 // The convolution's tensors are fused over the C = 2 Hk K + Hv V channels of q|k|v: conv_weight is
 // [C, W], conv_bias [C], and the histories [N or M, C, W - 1].
@@ -44,6 +45,7 @@ struct Case {
   std::optional<double> tolerance;
 
   [[nodiscard]] bool has(const std::string& input) const { return inputs.count(input) != 0; }
+  [[nodiscard]] bool has_gradients() const { return has("d_o") || has("d_final_state"); }
   [[nodiscard]] const Tensor& operator[](const std::string& input) const;
 
   // Sets an option as a person writes it ("True" for "true"). Throws BadInput for an unknown name,

@@ -27,9 +27,13 @@ std::string usual_name(const std::string& name) {
       {"out", "o"},
       {"output", "o"},
       {"core_attn_out", "o"},
-      {"last_recurrent_state", "final_state"}};
-  const auto alias = kAliases.find(name);
-  return alias == kAliases.end() ? name : alias->second;
+      {"last_recurrent_state", "final_state"},
+      {"db", "d_beta"},
+      {"dh0", "d_initial_state"},
+      {"dht", "d_final_state"}};
+  if (const auto alias = kAliases.find(name); alias != kAliases.end()) return alias->second;
+  const std::string spaced = name.starts_with('d') ? "d_" + name.substr(1) : "";  // as in dq
+  return is_gradient(spaced) ? spaced : name;
 }
 
 void add(Tensors& tensors, const std::string& name, Tensor& tensor) {
@@ -121,6 +125,16 @@ void fit(Tensors& tensors, const std::string& name, const Shape& shape) {
   if (without_ones(found->second.shape()) == without_ones(shape)) found->second.reshape(shape);
 }
 
+// The gradient of dt_bias may be as flat as modules keep that.
+void fit_output_axes(Tensors& outputs, const std::string& name, const Shape& shape) {
+  fit(outputs, name, shape);
+  const auto found = outputs.find(name);
+  if (name == "d_dt_bias" && found != outputs.end() &&
+      found->second.shape() == Shape{element_count(shape)}) {
+    found->second.reshape(shape);
+  }
+}
+
 // [B, L, ...] becomes [B L, ...].
 void merge_batch_axis(Tensor& tensor) {
   Shape shape(tensor.shape().begin() + 1, tensor.shape().end());
@@ -136,7 +150,8 @@ void merge_batch_axes(Case& c) {
     throw BadInput("q has shape " + to_string(c["q"].shape()) +
                    ", expected a batch axis of 1 with cu_seqlens or without tokens");
   }
-  const std::map<std::string, int> least_rank = {{"parent_ids", 2}, {"beta", 3}, {"g", 3}};
+  const std::map<std::string, int> least_rank = {
+      {"parent_ids", 2}, {"beta", 3}, {"g", 3}, {"d_beta", 3}, {"d_g", 3}};
   for (Tensors* tensors : {&c.inputs, &c.expected}) {
     for (auto& [name, tensor] : *tensors) {
       const Shape& shape = tensor.shape();
@@ -177,8 +192,10 @@ void fit_small_axes(Case& c) {
   fit(c.inputs, "dt_bias", per_channel.back() > 1 ? per_channel : Shape{s.value_heads});
   fit(c.inputs, "norm_weight", {s.value_dim});
   auto shapes = c.output_shapes();
-  for (const auto& [name, shape] : shapes) fit(c.expected, name, shape);
-  fit(c.inputs, "initial_state", shapes["final_state"]);
+  for (const char* name : {"initial_state", "d_final_state"}) {
+    fit(c.inputs, name, shapes["final_state"]);
+  }
+  for (const auto& [name, shape] : c.output_shapes()) fit_output_axes(c.expected, name, shape);
   if (s.conv_width > 1) fit(c.inputs, "initial_history", shapes["final_history"]);
 }
 
@@ -253,13 +270,14 @@ void fit_output(Tensors& outputs, const std::string& name, const Shape& shape,
                 std::vector<std::string>* transposed) {
   Tensor& tensor = outputs[name];
   const std::string found = to_string(tensor.shape());
-  if (name == "o" && tensor.rank() == 4) merge_batch_axis(tensor);
-  fit(outputs, name, shape);
+  const bool per_token = is_per_token(name);
+  if (per_token && tensor.rank() == std::ssize(shape) + 1) merge_batch_axis(tensor);
+  fit_output_axes(outputs, name, shape);
   if (tensor.shape() == shape) return;
 
   Shape swapped = shape;
-  const int axis = name == "o" ? 0 : static_cast<int>(shape.size()) - 2;
-  std::swap(swapped[axis], swapped[axis + 1]);
+  const int axis = per_token ? 0 : static_cast<int>(shape.size()) - 2;
+  if (axis >= 0) std::swap(swapped[axis], swapped[axis + 1]);
   fit(outputs, name, swapped);
   const bool is_swapped = tensor.shape() == swapped;
   if (is_swapped && shape.size() == 4 && transposed != nullptr) {
@@ -268,7 +286,7 @@ void fit_output(Tensors& outputs, const std::string& name, const Shape& shape,
     return;
   }
   throw BadInput(name + " has shape " + found +
-                 (is_swapped && name == "o" ? ", a head-first layout" : "") + ", expected " +
+                 (is_swapped && per_token ? ", a head-first layout" : "") + ", expected " +
                  to_string(shape));
 }
 

@@ -172,7 +172,11 @@ Case generate(const Recipe& recipe) {
     c.inputs["z"] = bell(values, random);
     c.inputs["norm_weight"] = uniform({recipe.value_dim}, random, 0.5F, 1.5F);
   }
-  for (const char* name : {"q", "k", "v", "g", "beta", "z"}) c.convert(name, recipe.dtype);
+  if (recipe.gradients) {
+    c.inputs["d_o"] = bell(values, random);
+    c.inputs["d_final_state"] = bell(c.output_shapes()["final_state"], random, 0.25F);
+  }
+  for (const char* name : {"q", "k", "v", "g", "beta", "z", "d_o"}) c.convert(name, recipe.dtype);
   add_padding(c, recipe.padding);
   return c;
 }

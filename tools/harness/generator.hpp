@@ -27,6 +27,7 @@ struct Recipe {
   Tree tree = Tree::kNone;     // each sequence gets its own
   Indices snapshot_at = {};    // empty: none
   Indices last_accepted = {};  // empty: a plain run
+  bool gradients = false;      // of o and of the final states
   int64_t padding = 0;         // tokens after the last sequence, which hold NaN and bad parents
   uint64_t seed = 1;
 };

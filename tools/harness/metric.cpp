@@ -10,6 +10,7 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kErrorPerToken = 1.2e-7;
+constexpr double kGradientBound = 1e-4;
 
 // The furthest that rounding to a 16-bit `dtype` can have moved a number that became `value`.
 double rounding(float value, gdn_dtype dtype) {
@@ -85,7 +86,39 @@ NonFinite non_finite_in(const Case& c) {
   return NonFinite::kWrong;
 }
 
+bool is_sum_over_tokens(const std::string& name) {
+  return name == "d_A_log" || name == "d_dt_bias";
+}
+
+double norm_of_head(const Tensor& tensor, int64_t head) {
+  const int64_t run = element_count({tensor.shape().begin() + 2, tensor.shape().end()});
+  double squares = 0;
+  for (int64_t first = head * run; first < tensor.size(); first += tensor.row_size()) {
+    for (int64_t i = first; i < first + run; ++i) squares += double{tensor.at(i)} * tensor.at(i);
+  }
+  return std::sqrt(squares);
+}
+
+// A sum over tokens may cancel, so it is held to the size of d_g if that is larger.
+std::vector<double> errors_of(const std::string& name, const Tensor& out, const Tensors& expected,
+                              NonFinite non_finite) {
+  if (!is_sum_over_tokens(name)) return head_errors(out, expected.at(name), non_finite);
+  const Tensor sums = with_head_axis(name, expected.at(name));
+  std::vector<double> errors = head_errors(with_head_axis(name, out), sums, non_finite);
+  for (int64_t head = 0; head < std::ssize(errors) && expected.count("d_g") != 0; ++head) {
+    const double ratio = norm_of_head(sums, head) / norm_of_head(expected.at("d_g"), head);
+    if (ratio > 0 && ratio < 1) errors[head] *= ratio;
+  }
+  return errors;
+}
+
 }  // namespace
+
+Tensor with_head_axis(const std::string& name, const Tensor& tensor) {
+  Shape shape = tensor.shape();
+  if (is_sum_over_tokens(name)) shape.insert(shape.begin(), 1);
+  return tensor.reshaped(shape);
+}
 
 std::vector<double> head_errors(const Tensor& out, const Tensor& ref, NonFinite non_finite) {
   if (out.shape() != ref.shape() || out.rank() < 2) {
@@ -142,11 +175,16 @@ std::vector<Verdict> judge(const Case& c, const Result& result, const Tensors& e
   std::vector<Verdict> verdicts;
   for (const std::string& name : output_names()) {
     if (result.outputs.count(name) == 0 || expected.count(name) == 0) continue;
-    const std::vector<double> errors = head_errors(result[name], expected.at(name), non_finite);
+    const std::vector<double> errors = errors_of(name, result[name], expected, non_finite);
     const bool copied = name.find("history") != std::string::npos;
-    Verdict worst{name, 0, 0, bound};
+    const double least = is_gradient(name) ? std::max(bound, kGradientBound) : bound;
+    Verdict worst{name, 0, 0, least};
     for (int64_t head = 0; head < std::ssize(errors); ++head) {
-      const double limit = bound + (copied ? 0 : kErrorPerToken * memory[head]);
+      // The gradients of q and k sum over value heads, so each gets the longest memory of any.
+      const double tokens = copied              ? 0
+                            : is_gradient(name) ? *std::max_element(memory.begin(), memory.end())
+                                                : memory[head];
+      const double limit = least + kErrorPerToken * tokens;
       if (errors[head] / limit > worst.error / worst.bound)
         worst = {name, head, errors[head], limit};
     }

@@ -15,6 +15,9 @@ std::vector<double> head_errors(const Tensor& out, const Tensor& ref,
                                 NonFinite non_finite = NonFinite::kWrong);
 double worst_head_error(const Tensor& out, const Tensor& ref);
 
+// The tensor with its heads along axis 1, which the gradient of a parameter lacks.
+Tensor with_head_axis(const std::string& name, const Tensor& tensor);
+
 double base_bound(gdn_device device, gdn_precision precision);
 
 // The head that comes nearest to its bound, or passes it by the largest factor.

@@ -15,6 +15,8 @@ using gdn::Operand;
 constexpr std::pair<std::string_view, std::string_view> kCaseNames[] = {
     {"state_in", "initial_state"},
     {"state_out", "final_state"},
+    {"d_state_in", "d_initial_state"},
+    {"d_state_out", "d_final_state"},
     {"history_in", "initial_history"},
     {"history_out", "final_history"},
     {"read_slots", ""},
@@ -86,6 +88,11 @@ bool is_per_token(const std::string& tensor) {
   return operand != nullptr && operand->is_per_token();
 }
 
+bool is_gradient(const std::string& tensor) {
+  const Operand* operand = operand_of(tensor);
+  return operand != nullptr && operand->is_gradient();
+}
+
 void check_type(const std::string& tensor, gdn_dtype dtype, const std::string& stored_as) {
   const Operand* operand = operand_of(tensor);
   const bool indices = operand != nullptr && operand->elements == gdn::Elements::kIndices;
@@ -94,10 +101,9 @@ void check_type(const std::string& tensor, gdn_dtype dtype, const std::string& s
                  ", expected " + (indices ? "i32 or i64" : "f64, f32, bf16 or f16"));
 }
 
-gdn_view* plain_view(gdn_call& call, const std::string& input) {
-  const Operand* operand = operand_of(input);
-  const bool plain =
-      operand != nullptr && operand->role == gdn::Role::kInput && !operand->is_fused();
+gdn_view* plain_view(gdn_call& call, const std::string& tensor) {
+  const Operand* operand = operand_of(tensor);
+  const bool plain = operand != nullptr && !operand->has_slots() && !operand->is_fused();
   return plain ? &operand->view(call) : nullptr;
 }
 

@@ -37,7 +37,7 @@ struct Placement {
   // With those three and no commit: a snapshot of each sequence goes to the slot that it reads.
   bool own_snapshot_slots = false;
 
-  gdn_dtype output_dtype = GDN_F32;    // o
+  gdn_dtype output_dtype = GDN_F32;    // o and the gradients
   gdn_dtype state_dtype = GDN_F32;     // final_state and final_history
   gdn_dtype snapshot_dtype = GDN_F32;  // snapshots and history_snapshots
 

@@ -29,6 +29,7 @@ std::string faulty_arguments(std::int32_t word) {
 }
 
 gdnkit::KernelInfo kernel_for(const gdnkit::Plan& plan, const Case& c, int64_t length) {
+  if (c.has_gradients()) return plan.kernel_for_operation(GDN_OPERATION_BACKWARD, 0, false);
   const gdn_operation operation = c.has("last_accepted") ? GDN_OPERATION_VERIFY : GDN_OPERATION_RUN;
   return plan.kernel_for_operation(operation, std::max<int64_t>(length, 0), c.has("parent_ids"));
 }
@@ -59,6 +60,7 @@ struct Runner::State {
       : device_kind(static_cast<gdn_device>(config.device)),
         precision(static_cast<gdn_precision>(config.precision)),
         commits(c.has("last_accepted")),
+        differentiates(c.has_gradients()),
         plan(config),
         kernels(kernels_for(plan, c)),
         device(device_for(device_kind)),
@@ -75,7 +77,7 @@ struct Runner::State {
 
   gdn_device device_kind;
   gdn_precision precision;
-  bool commits;
+  bool commits, differentiates;
   gdnkit::Plan plan;
   std::vector<std::string> kernels;
   Device& device;
@@ -104,6 +106,7 @@ Runner::Runner(Runner&&) noexcept = default;
 Runner::~Runner() = default;
 
 void Runner::launch() const {
+  if (state_->differentiates) plan().backward(call(), context());  // while a pool is as it was
   if (!state_->commits) return plan().run(call(), context());
   plan().verify(call(), context());
   plan().commit(call(), context());
@@ -183,8 +186,10 @@ std::string why_unsupported(const Case& c, const Settings& settings) {
     for (const int64_t length : c.lengths()) {
       const gdnkit::KernelInfo taken = kernel_for(plan, c, length);
       if (settings.kernel.empty() || settings.kernel == taken.name) continue;
-      return "kernel: " + settings.kernel + " leaves a sequence of " + std::to_string(length) +
-             " tokens to " + taken.name + ": " + taken.reason;
+      const std::string what =
+          c.has_gradients() ? "gradients" : "a sequence of " + std::to_string(length) + " tokens";
+      return "kernel: " + settings.kernel + " leaves " + what + " to " + taken.name + ": " +
+             taken.reason;
     }
     return "";
   } catch (const gdnkit::Error& error) {

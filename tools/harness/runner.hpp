@@ -34,8 +34,8 @@ class Runner {
   Runner(Runner&&) noexcept;
   ~Runner();
 
-  // gdn_run, or gdn_verify and gdn_commit if the case has last_accepted. It allocates nothing and
-  // does not wait for a GPU.
+  // gdn_run, or gdn_verify and gdn_commit if the case has last_accepted; before that gdn_backward
+  // if it has gradients. It allocates nothing and does not wait for a GPU.
   void launch() const;
   // Waits for the device and throws if it reported a fault, naming the argument.
   void finish() const;
@@ -78,8 +78,8 @@ Tensors reference(const Case& c);
 // The answers that the case carries, and the reference's for the outputs it has none for.
 Tensors answers(const Case& c);
 
-// Why `settings` cannot compute the case (an unsupported plan, a missing device, a tree that
-// the named kernel leaves to another), or "".
+// Why `settings` cannot compute the case (an unsupported plan, a missing device, a tree or
+// gradients that the named kernel leaves to another), or "".
 std::string why_unsupported(const Case& c, const Settings& settings);
 
 }  // namespace harness

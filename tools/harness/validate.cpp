@@ -61,7 +61,7 @@ void check_shapes(const Case& c) {
       fits = fits || c[name].shape() == extents;
       expected += (expected.empty() ? "" : " or ") + letters + " = " + to_string(extents);
     }
-    if (name == "initial_state") {
+    if (name == "initial_state" || name == "d_final_state") {
       const bool vk = c.config().state_layout == GDN_STATE_LAYOUT_VK;
       expected += vk ? " with state_layout=vk" : " with state_layout=kv";
     }
@@ -91,6 +91,11 @@ void check_presence(const Case& c) {
   need(config.gated_norm != 0 || c.has("norm_weight"), "z", "the gated norm");
   need(c.has("z"), "norm_weight", "the gated norm");
   if (c.has("z") && config.gated_norm == 0) throw BadInput("z is given but gated_norm is false");
+  for (const std::string name :
+       {"parent_ids", "snapshot_at", "last_accepted", "conv_weight", "z"}) {
+    if (!c.has_gradients() || !c.has(name)) continue;
+    throw BadInput(name + " is given with a gradient, which only the plain recurrence has");
+  }
 }
 
 void check_index(const Case& c, const char* name, int64_t at, int64_t low, int64_t high) {

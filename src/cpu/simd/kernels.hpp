@@ -9,6 +9,7 @@
 #include "cpu/simd/algorithms/deferred.hpp"
 #include "cpu/simd/algorithms/recurrent/recurrent.hpp"
 #include "cpu/simd/algorithms/tree_walk.hpp"
+#include "cpu/simd/backward/kernel.hpp"
 #include "cpu/simd/task/layer_ends.hpp"
 
 namespace gdn::cpu::GDN_ISA {
@@ -89,6 +90,8 @@ class RecurrentKernel {
         return normalize_alone(job);
       case GDN_OPERATION_COPY_STATES:
         return recurrence_.run(job);
+      case GDN_OPERATION_BACKWARD:  // kChunkedBackward
+        return;
     }
   }
 
@@ -160,6 +163,8 @@ constexpr CpuCode kCodeOf = {Worker<Kernel>::scratch_bytes, Worker<Kernel>::run_
 // NOLINTBEGIN(misc-definitions-in-headers)
 const CpuCode kChunked = kCodeOf<ChunkedKernel<Fp32Form>>;
 const CpuCode kRecurrent = kCodeOf<RecurrentKernel>;
+const BackwardCode kChunkedBackward = {BackwardKernel::bytes, kBackwardRounds,
+                                       BackwardKernel::run_share};
 // NOLINTEND(misc-definitions-in-headers)
 
 }  // namespace gdn::cpu::GDN_ISA

@@ -32,6 +32,26 @@ class Gate {
     });
   }
 
+  // Turns the gradient of the decays' logarithms into that of g, and adds its terms of the
+  // gradients of A_log and dt_bias to those rows. The gate is not `log`.
+  void backward(float* gradient, const float* g, const float* bias, int count, float* d_A_log,
+                float* d_dt_bias) const {
+    for (int i = 0; i < count; i += kLanes) {
+      const VecArray<1> x = VecArray<1>::load(g + i) + VecArray<1>::load(bias + i);
+      const VecArray<1> scaled = VecArray<1>::load(gradient + i) * rate_;
+      const bool is_softplus = form_ == GDN_GATE_SOFTPLUS;
+      const Vec d_x = (is_softplus ? scaled * -1.0F / one_over_sigmoid(x)
+                                   : scaled * bound_ * sigmoid_slope(x * rate_))
+                          .vectors[0];
+      const Vec factor = is_softplus ? -scaled.vectors[0] : d_x;
+      const Vec term = factor * (is_softplus ? softplus(x) : x).vectors[0];
+      // An infinite gate has no gradient, and must not make NaN of the sum.
+      store(d_A_log + i, load(d_A_log + i) + (factor == 0 ? Vec{} : term));
+      store(d_dt_bias + i, load(d_dt_bias + i) + d_x);
+      store(gradient + i, d_x);
+    }
+  }
+
  private:
   gdn_gate form_;
   float bound_;
@@ -55,11 +75,22 @@ inline void load_betas(const Problem& problem, const Sequence& sequence, int hea
   }
 }
 
+// For each channel, or with a scalar gate for each token.
+GDN_INLINE void load_bias(const Problem& problem, int head, int tokens, float* bias) {
+  const Tensor& dt_bias = problem.dt_bias;
+  const bool per_channel = problem.options.per_channel_gate;
+  const int key_dim = problem.options.key_dim;
+  if (dt_bias && per_channel) {
+    load_row(channels_of(dt_bias, dt_bias.at(0, head), 0, key_dim), bias);
+  } else {
+    fill_row(bias, per_channel ? key_dim : tokens, dt_bias ? load_number(dt_bias, head) : 0);
+  }
+}
+
 // A scalar gate fills a row of the tile if `whole_rows`, else only its start.
 inline void load_decays(const Problem& problem, const Sequence& sequence, int head, int64_t first,
                         bool whole_rows, IoBuffers& buffers) {
   Tile& tile = buffers.tile;
-  const Tensor& dt_bias = problem.dt_bias;
   if (!problem.g) {
     for (int t = 0; t < tile.tokens; ++t) fill_row(tile.decay[t], tile.key_dim, 1);
     return;
@@ -69,13 +100,7 @@ inline void load_decays(const Problem& problem, const Sequence& sequence, int he
   const bool per_channel = problem.options.per_channel_gate;
   const int key_dim = problem.options.key_dim;
   float* bias = buffers.staging[0];
-  if (problem.options.gate != GDN_GATE_LOG) {
-    if (dt_bias && per_channel) {
-      load_row(channels_of(dt_bias, dt_bias.at(0, head), 0, key_dim), bias);
-    } else {
-      fill_row(bias, per_channel ? key_dim : tile.tokens, dt_bias ? load_number(dt_bias, head) : 0);
-    }
-  }
+  if (problem.options.gate != GDN_GATE_LOG) load_bias(problem, head, tile.tokens, bias);
 
   if (per_channel) {
     const Row g = channels_of(problem.g, problem.g.at(sequence.start + first, head, sequence.index),

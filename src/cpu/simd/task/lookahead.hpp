@@ -44,6 +44,12 @@ class Lookahead {
     }
   }
 
+  void add_tokens(const Tensor& tensor, const Channels& channels, int64_t first,
+                  int64_t tokens) const {
+    if (tensor)
+      add({channels.at_token(tensor, first), static_cast<int>(tokens), tensor.row_stride});
+  }
+
  private:
   [[nodiscard]] GDN_INLINE Channels part(Qkv qkv, int member = 0) const {
     return Channels::in_task(problem_, task_, qkv, member);
@@ -84,12 +90,6 @@ class Lookahead {
     } else {
       add(slot);
     }
-  }
-
-  void add_tokens(const Tensor& tensor, const Channels& channels, int64_t first,
-                  int64_t tokens) const {
-    if (tensor)
-      add({channels.at_token(tensor, first), static_cast<int>(tokens), tensor.row_stride});
   }
 
   void add_conv(const Channels& channels) const {

@@ -61,6 +61,11 @@ GDN_INLINE VecArray<N> one_over_sigmoid(const VecArray<N>& x) {
 }
 
 template <int N>
+GDN_INLINE VecArray<N> sigmoid_slope(const VecArray<N>& x) {
+  return VecArray<N>(1) / (one_over_sigmoid(x) * one_over_sigmoid(x * -1.0F));
+}
+
+template <int N>
 GDN_INLINE VecArray<N> silu(const VecArray<N>& x) {
   return x / one_over_sigmoid(x);
 }

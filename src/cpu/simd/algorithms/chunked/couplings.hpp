@@ -23,9 +23,16 @@ struct alignas(64) PairProducts {
   // token.
   template <bool Decay>
   void multiply(Tile& tile, Prefetcher& prefetcher) {
-    const int key_dim = tile.key_dim;
+    multiply<Decay, 2>(tile.key_query, tile.key_query, tile.decay, tile.tokens, tile.key_dim,
+                       prefetcher);
+  }
+
+  // Any two rows of each token t in place of its k and q, and row Step s of `keys` for k_s.
+  template <bool Decay, int Step>
+  void multiply(ConstRows rows, ConstRows keys, ConstRows decays, int tokens, int key_dim,
+                Prefetcher& prefetcher) {
     int oldest = 0;  // the first token whose sums are pending
-    for (int t = 0; t < tile.tokens; ++t) {
+    for (int t = 0; t < tokens; ++t) {
       if (2 * (pair(t + 1, 0) - pair(oldest, 0)) > kPending) add_up(std::exchange(oldest, t), t);
       Vec* own = partial + 2 * (pair(t, 0) - pair(oldest, 0));
       const auto meet = [&]<int Count, bool Carry>(Block<Count>, int first,
@@ -33,13 +40,13 @@ struct alignas(64) PairProducts {
         if constexpr (Carry) prefetcher.trickle(Count * key_dim / 128);
         Vec sums[Count][2] = {};
         for (int i = 0; i < key_dim; i += kLanes) {
-          const Vec key = load(tile.key(t) + i);
-          const Vec query = load(tile.query(t) + i);
-          const Vec decay = Carry ? load(tile.decay[t] + i) : Vec{};
+          const Vec key = load(rows[2 * t] + i);
+          const Vec query = load(rows[2 * t + 1] + i);
+          const Vec decay = Carry ? load(decays[t] + i) : Vec{};
           GDN_UNROLL
           for (int s = 0; s < Count; ++s) {
             Vec earlier =
-                Carry ? load(carried[first + s] + i) * decay : load(tile.key(first + s) + i);
+                Carry ? load(carried[first + s] + i) * decay : load(keys[Step * (first + s)] + i);
             if constexpr (Decay) store(carried[first + s] + i, earlier);
             sums[s][0] = fma(key, earlier, sums[s][0]);
             sums[s][1] = fma(query, earlier, sums[s][1]);
@@ -52,7 +59,18 @@ struct alignas(64) PairProducts {
       });
       if constexpr (Decay) meet(Block<1>(), t, std::false_type());
     }
-    add_up(oldest, tile.tokens);
+    add_up(oldest, tokens);
+  }
+
+  // Token t's products times a scalar gate's decays in between. Returns that since the start.
+  GDN_INLINE float apply_scalar_decays(int t, ConstRows decays, Coupling* couplings) const {
+    float decay = 1;
+    for (int s = t; s >= 0; --s) {
+      const Coupling product = products[pair(t, s)];
+      couplings[pair(t, s)] = {decay * product.key, decay * product.query};
+      decay *= decays[s][0];
+    }
+    return decay;
   }
 
  private:

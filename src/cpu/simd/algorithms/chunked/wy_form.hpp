@@ -69,13 +69,7 @@ class WyForm {
   // A scalar decay scales the shared products, and the rows after their projection.
   void decay_products() {
     for (int t = 0; t < tile_.tokens; ++t) {
-      float decay = 1;
-      for (int s = t; s >= 0; --s) {
-        const Coupling product = buffers_.pairs.products[pair(t, s)];
-        buffers_.couplings[pair(t, s)] = {decay * product.key, decay * product.query};
-        decay *= tile_.decay[s][0];
-      }
-      since_start_[t] = decay;
+      since_start_[t] = buffers_.pairs.apply_scalar_decays(t, tile_.decay, buffers_.couplings);
     }
   }
 

@@ -1,0 +1,193 @@
+// One share's rounds of a backward pass, and the memory in which they meet. cpu/segments.hpp
+// explains the rounds.
+#pragma once
+
+#include "cpu/simd/backward/head_walk.hpp"
+
+namespace gdn::cpu::GDN_ISA {
+
+class BackwardKernel {
+ public:
+  // Each share's scratch, the gate's sums of each segment, and the states at the borders.
+  static double bytes(const Options& options, const gdn_limits& limits) {
+    const auto segments = static_cast<double>(segments_in(limits.tokens));
+    double borders = static_cast<double>(segments_in(limits.max_seqlen) - 1) * limits.threads *
+                     options.group_size();
+    if (pays_to_split(1, 1, options.key_heads, limits.threads)) {
+      borders = std::max(borders, 2 * segments * options.value_heads);
+    }
+    const double sums = (static_cast<double>(limits.sequences) + segments) * options.value_heads;
+    return static_cast<double>(limits.threads * scratch_bytes(options)) +
+           sizeof(float) * (sums * sum_floats(options) +
+                            borders * static_cast<double>(backward_state_floats(options)));
+  }
+
+  static void run_share(const Problem& problem, const BackwardShare& share) {
+    const KernelFloatMode mode;
+    BackwardKernel(problem, share).run_round();
+  }
+
+ private:
+  struct Scratch {
+    Scratch(Arena& arena, const Options& options)
+        : walk(arena, options),
+          state(arena.take<float>(walk.state_floats)),
+          d_states(arena.take<float>(options.group_size() * walk.state_floats)) {}
+
+    HeadWalk::Scratch walk;
+    float* state;
+    float* d_states;  // one for each head of a group
+  };
+
+  static size_t scratch_bytes(const Options& options) {
+    Arena arena(nullptr);
+    static_cast<void>(Scratch(arena, options));
+    return arena.bytes();
+  }
+
+  // In whole cache lines.
+  static int sum_floats(const Options& options) {
+    return options.gate == GDN_GATE_LOG ? 0 : round_up(2 * GateSums::width(options), 16);
+  }
+
+  BackwardKernel(const Problem& problem, const BackwardShare& share)
+      : problem_(problem),
+        options_(problem.options),
+        share_(share),
+        queue_(problem, share),
+        arena_(share.memory + share.index * scratch_bytes(options_)),
+        scratch_(arena_, options_),
+        sums_(reinterpret_cast<float*>(share.memory + share.count * scratch_bytes(options_))),
+        borders_(sums_ + (problem.sequences + segments_in(problem.tokens)) * options_.value_heads *
+                             sum_floats(options_)) {}
+
+  // Not inlined, so that no arithmetic can move outside the floating-point mode.
+  [[gnu::noinline]] void run_round() {
+    new (&scratch_.walk.io->prefetcher) Prefetcher();
+    if (share_.round == kSegmentRound) {
+      for (Stretch stretch; queue_.pop(stretch);) differentiate(stretch);
+    } else if (share_.round == kBorderRound && queue_.splits_sequences()) {
+      TaskQueue tasks(problem_, {.shortest = kSegmentTokens + 1},
+                      {share_.index, share_.count, nullptr, {}});
+      for (Task task; tasks.pop(task);) {
+        for (int left = std::exchange(task.members, 1); left > 0; --left, ++task.first_member) {
+          find_borders(task);
+        }
+      }
+    } else if (share_.round == kSumRound && (problem_.d_A_log || problem_.d_dt_bias)) {
+      for (int head = 0; head < options_.value_heads; ++head) {
+        if (options_.key_head_of(head) % share_.count == share_.index) store_sums(head);
+      }
+    }
+  }
+
+  [[nodiscard]] State state_at(float* states, int64_t index) const {
+    return {states + index * scratch_.walk.state_floats, state_pitch(options_.value_dim)};
+  }
+
+  // Before a segment that is not the sequence's first: the task's columns of the state, or of its
+  // gradient. Unless sequences are split, a share keeps only the states of the group in hand.
+  [[nodiscard]] State border(const Task& task, int64_t segment, bool gradient = false) const {
+    const int64_t members = options_.group_size();
+    int64_t group =
+        share_.index * (segments_in(std::min(problem_.longest, problem_.tokens)) - 1) + segment - 1;
+    if (queue_.splits_sequences()) {
+      group =
+          (2 * border_number(task.sequence, segment) + (gradient ? 1 : 0)) * options_.key_heads +
+          task.key_head;
+    }
+    const State whole = state_at(borders_, group * members + task.first_member);
+    return {whole.data + task.first_column, whole.pitch};
+  }
+
+  [[nodiscard]] GateSums sums_of(const Sequence& sequence, int64_t segment, int head) const {
+    const int floats = sum_floats(options_);
+    float* sums =
+        sums_ + (segment_number(sequence, segment) * options_.value_heads + head) * floats;
+    return {sums, sums + floats / 2};
+  }
+
+  void find_borders(const Task& task) const {
+    const int64_t segments = segments_in(task.sequence.length);
+    if (segments == 1) return;
+    const HeadWalk walk(problem_, task, scratch_.walk);
+    const State state = state_at(scratch_.state, 0);
+    walk.load(problem_.state_in, task.sequence.read_slot, state);
+    for (int64_t segment = 1; segment < segments; ++segment) {
+      walk.advance(segment - 1, state);
+      walk.copy(border(task, segment), state);
+    }
+    if (!queue_.splits_sequences()) return;
+    walk.load(problem_.d_state_out, task.sequence.index, state);
+    for (int64_t segment = segments - 1; segment > 0; --segment) {
+      walk.retreat(segment, state);
+      walk.copy(border(task, segment, true), state);
+    }
+  }
+
+  void differentiate(const Stretch& stretch) const {
+    const int members = options_.group_size();
+    const auto task_of = [&](int member) {
+      return Task{stretch.sequence,   stretch.key_head,     member, 1, 0,
+                  options_.value_dim, member == members - 1};
+    };
+    for (int m = 0; m < members && !queue_.splits_sequences(); ++m) find_borders(task_of(m));
+    for (int64_t segment = stretch.end_segment - 1; segment >= stretch.first_segment; --segment) {
+      for (int m = 0; m < members; ++m) differentiate(task_of(m), segment);
+    }
+  }
+
+  void differentiate(const Task& task, int64_t segment) const {
+    const Sequence& sequence = task.sequence;
+    const HeadWalk walk(problem_, task, scratch_.walk);
+    const State state = state_at(scratch_.state, 0);
+    const State d_state = state_at(scratch_.d_states, task.first_member);
+    segment == 0 ? walk.load(problem_.state_in, sequence.read_slot, state)
+                 : walk.copy(state, border(task, segment));
+    if (segment + 1 == segments_in(sequence.length)) {
+      walk.load(problem_.d_state_out, sequence.index, d_state);
+    } else if (queue_.splits_sequences()) {
+      walk.copy(d_state, border(task, segment + 1, true));
+    }
+    const GateSums sums = sums_of(sequence, segment, walk.head());
+    fill_row(sums.d_A_log, sum_floats(options_), 0);
+    walk.differentiate(segment, state, d_state, sums);
+    if (segment == 0) walk.save(problem_.d_state_in, sequence.index, d_state);
+  }
+
+  // In fp64, and in an order that the number of threads has no say in.
+  void store_sums(int head) const {
+    const bool by_channel = problem_.d_dt_bias.channel_stride != 0;
+    double d_A_log = 0;
+    double d_dt_bias[GDN_MAX_HEAD_DIM] = {};
+    for (int64_t n = 0; n < problem_.sequences; ++n) {
+      const Sequence sequence = problem_.sequence(n);
+      for (int64_t segment = 0; segment < segments_in(sequence.length); ++segment) {
+        const GateSums sums = sums_of(sequence, segment, head);
+        for (int i = 0; i < GateSums::width(options_); ++i) {
+          d_A_log += sums.d_A_log[i];
+          d_dt_bias[by_channel ? i : 0] += sums.d_dt_bias[i];
+        }
+      }
+    }
+    const auto put = [&](const Tensor& tensor, const double* values, int count) {
+      if (!tensor) return;
+      float* row = scratch_.walk.io->staging[0];
+      for (int i = 0; i < count; ++i) row[i] = static_cast<float>(values[i]);
+      store_row(channels_of(tensor, tensor.at(0, head), 0, count), row);
+    };
+    put(problem_.d_A_log, &d_A_log, 1);
+    put(problem_.d_dt_bias, d_dt_bias, by_channel ? options_.key_dim : 1);
+  }
+
+  const Problem& problem_;
+  const Options& options_;
+  const BackwardShare& share_;
+  StretchQueue queue_;
+  Arena arena_;
+  Scratch scratch_;
+  float* sums_;
+  float* borders_;
+};
+
+}  // namespace gdn::cpu::GDN_ISA
