@@ -10,7 +10,7 @@ import torch
 import transformers
 from tqdm import tqdm
 
-from bench import package, report
+from bench import package, report, training
 from bench.cells import Cell, grid
 from bench.measure import Mismatch, errors, measure
 from bench.peers import Peer, ggml, ort, pytorch, vllm
@@ -24,7 +24,8 @@ def parse_arguments() -> argparse.Namespace:
         default="",
         metavar="REGEX",
         help='only what it matches: cells such as "qwen3-next 1x512 hot threads=1" and '
-        '"qwen3-next bf16 1x1 cold threads=2", "overhead", "whole-model" and its part "logits"',
+        '"qwen3-next bf16 1x1 cold threads=2", "overhead", "training", "whole-model" and its '
+        'part "logits"',
     )
     parser.add_argument("--ggml", type=Path, metavar="DIR", help="where libggml-cpu.so lies")
     parser.add_argument("--vllm", type=Path, metavar="DIR", help=f"where {vllm.LIBRARY} lies")
@@ -39,7 +40,8 @@ def parse_arguments() -> argparse.Namespace:
     args.cells = [cell for cell in grid(args.quick) if wanted(str(cell))]
     args.overhead, args.whole_model = wanted("overhead"), wanted("whole-model")
     args.logits = args.whole_model or wanted("logits")
-    if not (args.cells or args.overhead or args.logits):
+    args.training = wanted("training")
+    if not (args.cells or args.overhead or args.logits or args.training):
         parser.error(f"--filter: {args.filter!r} matches nothing")
     if args.ggml and not (args.ggml / "libggml-cpu.so").exists():
         parser.error(f"--ggml: found no libggml-cpu.so in {args.ggml}")
@@ -93,6 +95,18 @@ def measure_model(quick: bool, speed: bool) -> str:
     return report.model_table(about, speeds) + logits if speed else logits
 
 
+def measure_training(quick: bool) -> str:
+    costs, rounds = {}, 1 if quick else 5
+    for threads, length in ((1, 128),) if quick else ((1, 512), (1, 2048), (2, 2048)):
+        print(f"training, {length} tokens, threads={threads}", file=sys.stderr)
+        torch.set_num_threads(threads)
+        costs["the rule", length, threads] = training.rule(length, rounds)
+    torch.set_num_threads(2)
+    length = 64 if quick else 512
+    costs["a LoRA step", length, 2] = training.lora_step(length, rounds)
+    return report.training_table(costs)
+
+
 def main() -> None:
     args = parse_arguments()
     args.output.mkdir(parents=True, exist_ok=True)
@@ -105,6 +119,7 @@ def main() -> None:
         tables = measure_errors(args.cells, peers)
         tables += report.overhead_table(package.call_overhead()) if args.overhead else ""
         tables += measure_model(args.quick, args.whole_model) if args.logits else ""
+        tables += measure_training(args.quick) if args.training else ""
     except Mismatch as error:
         sys.exit(f"bench: {error}")
     if report.plot(timings, args.output / "benchmarks.svg"):

@@ -14,6 +14,7 @@ from bench.cells import DEFAULT_MODEL, Cell
 from bench.package import ModelSpeed
 from bench.peers import Peer
 from bench.peers.pytorch import FAST, PRECISE
+from bench.training import Cost
 
 Timings = dict[Cell, dict[str, float]]  # seconds a call, by peer
 Errors = dict[Cell, dict[str, list[float]]]  # of o and of the states, by peer
@@ -102,6 +103,24 @@ def logits_table(about: str, distances: dict[tuple[str, str], float]) -> str:
         "rounded to bf16. The gates are seeded so that states last for up to hundreds of tokens,\n"
         "and the convolutions so that these layers matter.\n\n"
     ) + _table(["code, in bf16", "distance from", "distance"], rows)
+
+
+def training_table(costs: dict[tuple[str, int, int], dict[str, Cost]]) -> str:
+    rows = (
+        [*map(str, what)]
+        + [f"{each.seconds * 1e3:.0f}" for each in (pair["transformers"], pair["gdnkit"])]
+        + [f"{pair['transformers'].seconds / pair['gdnkit'].seconds:.2f}"]
+        + [f"{each.saved_bytes / 2**20:.0f}" for each in (pair["transformers"], pair["gdnkit"])]
+        for what, pair in costs.items()
+    )
+    header = ["", "tokens", "threads", "transformers, ms", "gdnkit, ms", "lead"]
+    return (
+        "\n## Training\n\n"
+        "Forward and backward in fp32; the best turn counts, and the gradients are checked equal.\n"
+        "The rule is the chunk function on 16/32 heads of 128, with l2norm. The LoRA step has rank 8\n"
+        "on every projection of four layers of Qwen3.5-0.8B's width, three of them linear, and a\n"
+        "vocabulary of 1024. The last columns are the activations saved for the backward pass.\n\n"
+    ) + _table([*header, "transformers, MiB", "gdnkit, MiB"], rows)
 
 
 def plot(timings: Timings, path: Path) -> bool:

@@ -45,7 +45,7 @@ enum {
 typedef enum gdn_status {
   GDN_OK = 0,
   GDN_INVALID_ARGUMENT = 1,
-  GDN_UNSUPPORTED = 2, /* the forced kernel cannot serve this plan */
+  GDN_UNSUPPORTED = 2, /* the forced kernel, or the device, cannot serve this plan or call */
   GDN_UNAVAILABLE = 3, /* the device or kernel is not in this build or on this machine */
   GDN_DEVICE_ERROR = 4,
   GDN_OUT_OF_MEMORY = 5

@@ -59,9 +59,9 @@ def accelerate(
 ) -> Acceleration:
     """Runs everything between each linear-attention layer's projections as one gdnkit call.
 
-    It changes only this model. Weights, caches and `state_dict` stay as they are. A call that may
-    need gradients, or finds a part of the layer changed or watched, runs the original code with one
-    warning.
+    It changes only this model. Weights, caches and `state_dict` stay as they are. A call that
+    finds a part of the layer changed or watched, or may need gradients on a GPU, runs the original
+    code with one warning.
     """
     import torch
 

@@ -19,6 +19,12 @@ class Call(NamedTuple):
     allocate: Callable[[Plan, dict[str, Any]], tuple[Any, ...]]
 
 
+def sequences_in(fields: dict[str, Any]) -> int:
+    if fields.get("cu_seqlens") is not None:
+        return max(math.prod(shape_of("cu_seqlens", fields["cu_seqlens"])) - 1, 0)
+    return math.prod(shape_of("q", fields.get("q"))[:-3])
+
+
 def _nothing(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
     return ()
 
@@ -32,13 +38,10 @@ def _output(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
 
 
 def _journal_and_output(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
-    token_axes = shape_of("q", fields.get("q"))[:-2]
-    sequences = math.prod(token_axes[:-1])
-    if "cu_seqlens" in fields:
-        sequences = math.prod(shape_of("cu_seqlens", fields["cu_seqlens"]))
+    tokens = math.prod(shape_of("q", fields.get("q"))[:-2])
     # A bound that is linear in the counts, so that they may be symbolic.
     per_token, per_sequence = plan._journal_words
-    words = math.prod(token_axes) * per_token + (sequences + 1) * per_sequence
+    words = tokens * per_token + (sequences_in(fields) + 1) * per_sequence
     fields["journal"] = empty(fields["q"], (words,), "int32")
     return fields["journal"], *_output(plan, fields)
 

@@ -1,4 +1,4 @@
-"""The forward functions of flash-linear-attention, with the signatures of fla-core 0.6.
+"""The functions of flash-linear-attention, with the signatures of fla-core 0.6.
 
 Each takes NumPy arrays or PyTorch tensors and returns the same kind. Beyond fla's keywords, each
 accepts `precision`, `kernel` and `max_seqlen`, as `Plan` and its calls do. The recurrent ones all

@@ -7,7 +7,7 @@ import json
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 
 from gdnkit import _native
 from gdnkit._arrays import Array, ArrayT, dtype_name, full, shape_of
@@ -23,7 +23,7 @@ from gdnkit._operands import (
     states_of,
     used_by,
 )
-from gdnkit._tracing import is_traced
+from gdnkit._tracing import is_traced, needs_gradient
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -227,13 +227,21 @@ class Plan:
         """Prefill and decode: the recurrence, with the convolution and norm if the plan has them.
 
         Returns o, shaped and typed like v, in `out` if that is given. States are written to
-        `pool` or `state_out`, and to `snapshots`.
+        `pool` or `state_out`, and to `snapshots`. On a CPU it has gradients, except for trees,
+        snapshots and compact pools.
         """
         fields: dict[str, Any] = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "o": out}
         if operands:
             add_operands(fields, operands, self.device, self.conv_width > 1)
-        results = self._perform("run", fields, threads, is_traced(v))
-        return results[0] if out is None else out
+        try:
+            results = self._perform("run", fields, threads, is_traced(v))
+            return results[0] if out is None else out
+        except ValueError:
+            if not needs_gradient(fields.values()):
+                raise
+        from gdnkit._training.run import run_with_gradients
+
+        return cast(ArrayT, run_with_gradients(self, fields | {"o": out}, threads))
 
     def verify(
         self,

@@ -44,7 +44,8 @@ class Outputs(NamedTuple):
     static_chunks: bool = False  # as many of those as any cu_seqlens could need, the rest zeros
 
 
-# Hk, Hv, K and V; the shape of o; the shape of the states.
+SIZES = "key_heads", "value_heads", "key_dim", "value_dim"
+# Those; the shape of o; the shape of the states.
 Shapes = tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]
 
 
@@ -117,6 +118,5 @@ def plan_for(inputs: Inputs, options: Options, shapes: Shapes) -> Plan:
 @functools.lru_cache(maxsize=256)
 def _plan(sizes: tuple[int, ...], options: Options, device: str, forced_kernel: bytes) -> Plan:
     """`forced_kernel` is only part of the key, so that a change of GDNKIT_KERNEL takes effect."""
-    names = "key_heads", "value_heads", "key_dim", "value_dim"
-    fields: dict[str, Any] = dict(zip(names, sizes, strict=True)) | options._asdict()
+    fields: dict[str, Any] = dict(zip(SIZES, sizes, strict=True)) | options._asdict()
     return Plan(**fields, device=device)

@@ -1,6 +1,7 @@
 """Tells when a call has to go through a registered operator, for PyTorch to see it."""
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from numpy import ndarray
@@ -18,6 +19,15 @@ def is_traced(array: Any) -> bool:
     if not torch._C._len_torch_function_stack():
         return False
     return bool(torch._ops._len_torch_dispatch_stack_pre_dispatch())
+
+
+def needs_gradient(operands: Iterable[Any]) -> bool:
+    """It is asked only once the library has refused a call, so that inference pays nothing."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.is_grad_enabled():
+        return False
+    parts = [part for each in operands for part in (each if isinstance(each, tuple) else (each,))]
+    return any(isinstance(part, torch.Tensor) and part.requires_grad for part in parts)
 
 
 def is_compiling() -> bool:

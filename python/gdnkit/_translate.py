@@ -6,8 +6,8 @@ from typing import Any
 from gdnkit._arrays import constant, reshaped, shape_of
 from gdnkit._names import in_callers_names
 from gdnkit._pooled import Pooling, compute_pooled, pooled_shapes
-from gdnkit._rule import Inputs, Options, Outputs, compute, shapes_of
-from gdnkit._tracing import is_compiling, is_traced
+from gdnkit._rule import Inputs, Options, Outputs, Shapes, compute, shapes_of
+from gdnkit._tracing import is_compiling, is_traced, needs_gradient
 
 # transformers hands a model's keywords on to every function. These are for other layers.
 _PASSED_ALONG = (
@@ -75,21 +75,39 @@ def delta_rule(
     if pooling and pooling.in_place:
         outputs = outputs._replace(final_state=False)
 
-    if is_traced(inputs.q):
-        from gdnkit.operators._dropin import record
-
-        results = record(inputs, options, outputs, pooling, max_seqlen)
-    else:
-        try:
-            if pooling:
-                results = compute_pooled(inputs, options, outputs, shapes, pooling, max_seqlen)
-            else:
-                results = compute(inputs, options, outputs, shapes, max_seqlen)
-        except (TypeError, ValueError) as error:
-            raise in_callers_names(error, pooling, g_name) from None
+    try:
+        results = _compute(inputs, options, outputs, shapes, pooling, max_seqlen)
+    except (TypeError, ValueError) as error:
+        if is_compiling():
+            raise
+        raise in_callers_names(error, pooling, g_name) from None
     if pooling and pooling.in_place:
         return results[0], inputs.initial_state
     return tuple(results) if outputs.final_state else (results[0], None, *results[1:])
+
+
+def _compute(
+    inputs: Inputs,
+    options: Options,
+    outputs: Outputs,
+    shapes: Shapes,
+    pooling: Pooling | None,
+    max_seqlen: int | None,
+) -> list[Any]:
+    try:
+        if is_traced(inputs.q):
+            from gdnkit.operators._dropin import record
+
+            return record(inputs, options, outputs, pooling, max_seqlen)
+        if pooling:
+            return compute_pooled(inputs, options, outputs, shapes, pooling, max_seqlen)
+        return compute(inputs, options, outputs, shapes, max_seqlen)
+    except ValueError:
+        if pooling or not needs_gradient(inputs):
+            raise
+    from gdnkit.operators._dropin import differentiable
+
+    return differentiable(inputs, options, outputs, shapes, max_seqlen)
 
 
 def chunk_outputs(

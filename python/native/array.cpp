@@ -102,8 +102,8 @@ bool lacks_memory(nb::handle value, const gdn_view& view, int element_bytes, con
 Array read_tensor(std::string_view name, nb::handle value, const Torch& torch) {
   if (nb::cast<bool>(value.attr(torch.requires_grad)) && nb::cast<bool>(torch.is_grad_enabled())) {
     refuse(PyExc_ValueError, name,
-           "requires a gradient, and gdnkit has no backward pass; call it under torch.no_grad() "
-           "or detach the tensor");
+           "requires a gradient, which this call cannot give; call it under torch.no_grad() or "
+           "detach the tensor");
   }
   if (nb::cast<bool>(torch.is_neg(value))) {  // DLPack would drop the sign
     refuse(PyExc_ValueError, name, "found a lazily negated tensor, expected its resolve_neg()");

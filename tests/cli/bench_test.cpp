@@ -34,6 +34,7 @@ TEST_F(Command, BenchStatesEachWorkloadAgainstItsLimit) {
     EXPECT_FALSE(result.contains("launches"));
     EXPECT_NE(result.at("kernel"), "");
   }
+  EXPECT_EQ(results.at("backward").at("baseline"), "prefill");
   const Json& tree = results.at("verify-tree");
   EXPECT_EQ(tree.at("tokens"), 16);
   EXPECT_GE(tree.at("state_per_node_bytes"), 40 * tree.at("journal_bytes").get<int>());

@@ -109,7 +109,10 @@ void vary_tensors(Case& c, Random& random) {
   for (const char* optional : {"dt_bias", "conv_bias", "initial_history"}) {
     if (random.one_in(4)) c.inputs.erase(optional);
   }
-  if (c.has_gradients() && random.one_in(3)) c.inputs.erase(random.pick({"d_o", "d_final_state"}));
+  // With few key channels the tokens wipe out a final state's gradient, and leave only rounding.
+  if (c.has_gradients() && random.one_in(3)) {
+    c.inputs.erase(s.key_dim >= 16 && random.one_in(2) ? "d_o" : "d_final_state");
+  }
   if (!c.has("A_log") && c["g"].rank() == 2 && random.one_in(6)) c.inputs.erase("g");
   if (c.has("dt_bias") && c["dt_bias"].rank() == 2 && random.one_in(3)) {
     c.inputs["dt_bias"] = c["dt_bias"].transposed().rows(0, 1).reshaped({s.value_heads});

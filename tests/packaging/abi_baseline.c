@@ -64,6 +64,7 @@ VALUE(GDN_OPERATION_COMMIT, 2);
 VALUE(GDN_OPERATION_CONVOLVE, 3);
 VALUE(GDN_OPERATION_NORMALIZE, 4);
 VALUE(GDN_OPERATION_COPY_STATES, 5);
+VALUE(GDN_OPERATION_BACKWARD, 6);
 VALUE(GDN_ALL_SHARES, -1);
 VALUE(GDN_FAULT_CU_SEQLENS, 1);
 VALUE(GDN_FAULT_READ_SLOTS, 2);
@@ -153,6 +154,16 @@ FIELD(gdn_call, v_conv, gdn_conv, 3144);
 FIELD(gdn_call, z, gdn_view, 3768);
 FIELD(gdn_call, norm_weight, gdn_view, 3872);
 FIELD(gdn_call, max_seqlen, int64_t, 3976);
+FIELD(gdn_call, d_o, gdn_view, 3984);
+FIELD(gdn_call, d_state_out, gdn_view, 4088);
+FIELD(gdn_call, d_q, gdn_view, 4192);
+FIELD(gdn_call, d_k, gdn_view, 4296);
+FIELD(gdn_call, d_v, gdn_view, 4400);
+FIELD(gdn_call, d_g, gdn_view, 4504);
+FIELD(gdn_call, d_beta, gdn_view, 4608);
+FIELD(gdn_call, d_state_in, gdn_view, 4712);
+FIELD(gdn_call, d_A_log, gdn_view, 4816);
+FIELD(gdn_call, d_dt_bias, gdn_view, 4920);
 
 FIELD(gdn_context, struct_size, size_t, 0);
 FIELD(gdn_context, workspace, void*, 8);
@@ -171,6 +182,7 @@ FIELD(gdn_limits, snapshots, int64_t, 24);
 FIELD(gdn_limits, threads, int32_t, 32);
 FIELD(gdn_limits, drafts, int32_t, 36);
 FIELD(gdn_limits, max_seqlen, int64_t, 40);
+FIELD(gdn_limits, backward, int64_t, 48);
 
 FUNCTION(gdn_last_error, const char*(void));
 FUNCTION(gdn_version, const char*(void));
@@ -199,6 +211,7 @@ FUNCTION(gdn_commit, gdn_status(const gdn_plan*, const gdn_call*, const gdn_cont
 FUNCTION(gdn_convolve, gdn_status(const gdn_plan*, const gdn_call*, const gdn_context*));
 FUNCTION(gdn_normalize, gdn_status(const gdn_plan*, const gdn_call*, const gdn_context*));
 FUNCTION(gdn_copy_states, gdn_status(const gdn_plan*, const gdn_call*, const gdn_context*));
+FUNCTION(gdn_backward, gdn_status(const gdn_plan*, const gdn_call*, const gdn_context*));
 FUNCTION(gdn_slot_size, gdn_status(const gdn_plan*, int32_t, int32_t, size_t*));
 
 static int same_bytes(const void* a, const void* b, size_t size) { return memcmp(a, b, size) == 0; }
@@ -228,9 +241,9 @@ int main(void) {
   const int scale_is_nan = isnan(found_config.scale);
   found_config.scale = 0;
   if (scale_is_nan && same_bytes(&found_config, &config, THROUGH(gdn_config, l2norm_floor)) &&
-      same_bytes(&found_call, &call, THROUGH(gdn_call, max_seqlen)) &&
+      same_bytes(&found_call, &call, THROUGH(gdn_call, d_dt_bias)) &&
       same_bytes(&found_context, &context, THROUGH(gdn_context, status_word)) &&
-      same_bytes(&found_limits, &limits, THROUGH(gdn_limits, max_seqlen))) {
+      same_bytes(&found_limits, &limits, THROUGH(gdn_limits, backward))) {
     return 0;
   }
   puts("a default changed");

@@ -76,13 +76,6 @@ def test_a_warning_does_not_break_the_graph():
         compiled(gdnkit.chunk_gated_delta_rule)(**inputs(), A_log=torch.ones(4))
 
 
-def test_an_input_that_needs_a_gradient_is_refused():
-    x = inputs()
-    x["v"].requires_grad_()
-    with pytest.raises(Exception, match="v: requires a gradient"):
-        compiled(gdnkit.chunk_gated_delta_rule)(**x)
-
-
 def test_an_error_inside_a_graph_has_the_callers_names():
     x = inputs() | {"initial_state": torch.zeros(2, 4, 16, 24).int()}
     for function in gdnkit.chunk_gated_delta_rule, gdnkit.fused_recurrent_gated_delta_rule:

@@ -221,17 +221,6 @@ def test_numpy_arrays_that_dlpack_or_views_cannot_describe():
 
 
 @every_function
-@pytest.mark.parametrize("name", ["q", "k", "v", "g", "beta", "initial_state"])
-def test_an_input_that_needs_a_gradient_is_refused(function, name):
-    x = inputs_for(function) | {"initial_state": torch.zeros(2, 4, 16, 24)}
-    x[name].requires_grad_()
-    with pytest.raises(ValueError, match=f"^{name}: requires a gradient"):
-        function(**x)
-    with torch.no_grad():
-        assert_matches(function, x, x)
-
-
-@every_function
 @pytest.mark.parametrize(
     ("change", "kind", "message"),
     [

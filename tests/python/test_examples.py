@@ -1,4 +1,4 @@
-"""examples/record_layer.py, and the code in the manual."""
+"""The Python examples, and the code in the manual."""
 
 import os
 import re
@@ -60,6 +60,19 @@ def test_recording_says_when_the_default_model_cannot_be_had(record, monkeypatch
     monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", refuse)
     assert record("--tokens", 3).exists()
     assert "could not be downloaded" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("error:gdnkit")
+def test_fine_tuning_lowers_the_loss(tmp_path, monkeypatch, capsys):
+    seeded_model("qwen3_5", vocab_size=384).save_pretrained(tmp_path)
+    transformers.ByT5Tokenizer().save_pretrained(tmp_path)
+    (tmp_path / "text").write_bytes(b"One sample.\r\n\r\nAnother one.\r\n")
+    argv = ["finetune.py", tmp_path / "text", "-o", tmp_path / "adapter", "--model", tmp_path]
+    monkeypatch.setattr(sys, "argv", [*map(str, argv), "--steps", "8", "--rate", "0.01"])
+    runpy.run_path(str(ROOT / "examples/finetune.py"), run_name="__main__")
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", capsys.readouterr().out)]
+    assert len(losses) == 8 and losses[-1] < 0.8 * losses[0]
+    assert (tmp_path / "adapter/adapter_model.safetensors").exists()
 
 
 @pytest.mark.filterwarnings("error:gdnkit")

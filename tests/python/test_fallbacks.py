@@ -191,17 +191,6 @@ def test_lora_on_the_projections_stays_fused():
     assert 0 < error(model(tokens).logits, expected) < 2e-5
 
 
-@pytest.mark.parametrize("family", ["qwen3_5", "kimi_linear"])
-@pytest.mark.parametrize("training", [True, False])
-def test_gradients_of_weights(family, training):
-    theirs, tokens = seeded_model(family).train(training), prompt(2, 9)
-    ours = copy.deepcopy(theirs)
-    gdnkit.accelerate(ours)
-    with_one_warning("no backward", lambda: ours(tokens, labels=tokens).loss).backward()
-    theirs(tokens, labels=tokens).loss.backward()
-    assert torch.equal(first_layer(ours).conv1d.weight.grad, first_layer(theirs).conv1d.weight.grad)
-
-
 @pytest.fixture
 def frozen():
     """A model, and its first layer switched and unswitched."""
@@ -211,21 +200,6 @@ def frozen():
     return model, ours, first_layer(model)
 
 
-@pytest.mark.parametrize("length", [1, 4])
-def test_the_gradient_of_a_cached_state(frozen, length):
-    model, ours, theirs = frozen
-    x, start = torch.randn(1, 3 + length, 48), torch.randn(1, 4, 16, 24, requires_grad=True)
-
-    def gradient(layer):
-        cache = new_cache(model)
-        theirs(x[:, :3], cache)
-        cache.layers[0].recurrent_states[0] = start.clone()
-        with torch.autograd.graph.allow_mutation_on_saved_tensors():
-            return torch.autograd.grad(layer(x[:, 3:], cache).sum(), start)[0]
-
-    assert torch.equal(with_one_warning("cached state", lambda: gradient(ours)), gradient(theirs))
-
-
 def test_the_gradient_of_what_a_hook_adds_to_a_projection(frozen):
     x, steering = torch.randn(1, 5, 48), torch.zeros(4, requires_grad=True)
 
@@ -233,8 +207,20 @@ def test_the_gradient_of_what_a_hook_adds_to_a_projection(frozen):
         with layer.in_proj_b.register_forward_hook(lambda module, x, y: y + steering):
             return torch.autograd.grad(layer(x).sum(), steering)[0]
 
-    found = with_one_warning("beta: requires a gradient", lambda: gradient(frozen[1]))
-    assert torch.equal(found, gradient(frozen[2]))
+    assert_close(gradient(frozen[1]), gradient(frozen[2]))
+
+
+def test_training_on_a_gpu_is_left_to_transformers(frozen, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    x = torch.randn(1, 5, 48, requires_grad=True)
+    assert torch.equal(with_one_warning("on a GPU", lambda: frozen[1](x)), frozen[2](x))
+
+
+def test_a_projection_that_the_library_refuses(frozen):
+    x = torch.randn(1, 5, 48)
+    for layer in frozen[1:]:
+        layer.in_proj_a.register_forward_hook(lambda module, x, y: y.double())
+    assert torch.equal(with_one_warning("g: found dtype", lambda: frozen[1](x)), frozen[2](x))
 
 
 class Halving(torch.overrides.TorchFunctionMode):

@@ -311,6 +311,14 @@ def test_a_graph_replays_a_layer_on_new_tokens_and_indices(gpu, put):
     assert status.item() == 0
 
 
+def test_there_is_no_backward_pass(plan, put):
+    x = put(inputs())
+    with pytest.raises(ValueError, match="q: found on a GPU"):
+        plan.run(**x | {"v": x["v"].requires_grad_()})
+    with pytest.raises(ValueError, match="expected cpu for gdn_backward"):
+        plan.kernel_for(1, operation="backward")
+
+
 def test_a_graph_replays_a_verify_and_its_commit(gpu, plan, put):
     x, state = inputs(length=4), torch.randn(2, 4, 16, 24)
     tokens, pool, accepted, slots = put(x), put(state), put([-1, -1]), put([0, 1])

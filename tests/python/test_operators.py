@@ -108,13 +108,13 @@ def test_what_a_graph_cannot_hold_is_refused():
     assert not pool.any()
 
 
-def test_a_traced_call_has_no_gradient_and_says_so():
+def test_a_graph_that_was_recorded_without_gradients_says_so():
     plan, x = gdnkit.Plan(key_heads=2, value_heads=4, key_dim=16, value_dim=24), inputs()
     graph = make_fx(lambda x: plan.run(**x) + x["v"])(x)
     x["v"].requires_grad_()
     with torch.enable_grad():
         with pytest.raises(ValueError, match="^v: requires a gradient"):
-            make_fx(lambda x: plan.run(**x))(x)
+            make_fx(lambda x: plan.verify(**x)[0])(x)
         with pytest.raises(RuntimeError, match="gdnkit.run.* no autograd formula"):
             graph(x).sum().backward()
 

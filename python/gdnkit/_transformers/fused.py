@@ -1,23 +1,19 @@
 """One layer's computation: its projections, and one call of a plan between them."""
 
-import ast
-import functools
 import sys
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from gdnkit import _native
 from gdnkit._arrays import device_of
 from gdnkit._plan import Plan, Precision
-from gdnkit._tracing import is_compiling
 from gdnkit._transformers.cache import run, run_cached, run_packed
 from gdnkit._transformers.fallback import Obstacle
 from gdnkit._transformers.families import Family, family_of
 from gdnkit._transformers.obstacles import check_cache, check_call, check_code
 from gdnkit._transformers.offload import hooked_parts
 from gdnkit._transformers.packing import bounds_of_samples, is_packed
+from gdnkit.operators._plans import shared_plan
 
 
 def fused_forward(
@@ -40,7 +36,10 @@ def fused_forward(
     if cache is not None:
         check_cache(cache, layer.layer_idx, hidden_states.shape[0], packed=bounds is not None)
     options = _layer_options(layer, device_of(hidden_states), precision, kernel)
-    plan = _plan_for(options | _options_of_parts(layer, family))
+    try:
+        plan = shared_plan(options | _options_of_parts(layer, family))
+    except ValueError as error:
+        raise Obstacle(error.args[0]) from None
     return _compute(plan, layer, family, hidden_states, cache, attention_mask, bounds)
 
 
@@ -75,39 +74,6 @@ def _options_of_parts(layer: Any, family: Family) -> dict[str, Any]:
     options["norm_activation"] = "silu" if norm.activation == "swish" else norm.activation
     options["norm_eps"] = norm.variance_epsilon
     return options
-
-
-def _plan_for(options: dict[str, Any]) -> Plan:
-    if is_compiling():
-        texts = [f"{name}={value!r}" for name, value in options.items()]
-        plan: Plan | str = getattr(_TracedPlans, _make_while_tracing(*texts))
-    else:
-        plan = _plan_or_reason(tuple(options.items()), _native.kernel_from_environment())
-    if isinstance(plan, str):
-        raise Obstacle(plan)
-    return plan
-
-
-@functools.lru_cache(maxsize=256)
-def _plan_or_reason(options: tuple[tuple[str, Any], ...], forced_kernel: bytes) -> Plan | str:
-    try:
-        return Plan(**dict(options))
-    except ValueError as error:
-        return str(error)
-
-
-class _TracedPlans:
-    """A compiler cannot make a plan or use one that it is handed, but it can look one up."""
-
-
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _make_while_tracing(*options: str) -> str:
-    """The options come as text, since a compiler would make a symbol of a number that changes."""
-    pairs = (option.partition("=") for option in options)
-    values = tuple((name, ast.literal_eval(value)) for name, _, value in pairs)
-    plan = _plan_or_reason(values, _native.kernel_from_environment())
-    setattr(_TracedPlans, name := f"plan_{id(plan)}", plan)
-    return name
 
 
 def _compute(

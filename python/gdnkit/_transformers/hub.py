@@ -27,7 +27,7 @@ class Repository:
 
         class Layer(torch.nn.Module):
             can_torch_compile = True
-            has_backward = True  # through the original code
+            has_backward = True  # on a GPU, through the original code
 
             def forward(
                 self,

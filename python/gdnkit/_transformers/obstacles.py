@@ -1,7 +1,7 @@
 """Decides, at each call, whether the fused layer can stand in for transformers' code.
 
-It can while all that it bypasses is as transformers defines it, and nothing watches or
-differentiates those parts. What is wrong with a tensor is left for the library to find.
+It can while all that it bypasses is as transformers defines it, and nothing watches those
+parts, or differentiates them in a way that it cannot. What is wrong with a tensor is left for the library to find.
 """
 
 import sys
@@ -84,10 +84,12 @@ def check_code(layer: Any, family: Family, replaced: Any) -> None:
 
 
 def check_call(layer: Any, x: Tensor, keywords: dict[str, Any]) -> None:
-    if torch.is_grad_enabled() and (
-        x.requires_grad or any(parameter.requires_grad for parameter in layer.parameters())
+    if (
+        x.is_cuda
+        and torch.is_grad_enabled()
+        and (x.requires_grad or any(parameter.requires_grad for parameter in layer.parameters()))
     ):
-        raise Obstacle("it has no backward pass; for inference use torch.no_grad()")
+        raise Obstacle("it has no backward pass on a GPU; for inference use torch.no_grad()")
     if torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
         raise Obstacle("it has no rules for torch.func or forward-mode gradients")
     if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
@@ -118,11 +120,9 @@ def check_cache(cache: Any, index: int, batch: int, packed: bool) -> None:
     if packed and (entry.has_previous_state[0] or entry.record_past):
         raise Obstacle("packed samples need an empty cache that does not record its past")
     if entry.has_previous_state[0]:
-        state, window = entry.recurrent_states[0], entry.conv_states[0]
+        state = entry.recurrent_states[0]
         if state is None or state.shape[0] != batch:
             raise Obstacle("the cache has no state for each row of the batch")
-        if (state.requires_grad or window.requires_grad) and torch.is_grad_enabled():
-            raise Obstacle("it has no backward pass, and a cached state requires a gradient")
 
 
 def _runs_original_forward(module: Any, own: Any, home: str) -> bool:

@@ -1,3 +1,3 @@
 """Importing this registers `torch.ops.gdnkit`, which a program saved by torch.export needs."""
 
-from gdnkit.operators import _dropin, _plan  # noqa: F401
+from gdnkit.operators import _dropin, _plan, _recurrence  # noqa: F401

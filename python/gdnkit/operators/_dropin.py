@@ -1,14 +1,28 @@
 """The drop-in functions as two operators: one for states of their own, one for a pool."""
 
+import operator
 from typing import Any
 
 import torch
 
+from gdnkit._arrays import device_of
 from gdnkit._chunk_states import chunk_capacity
 from gdnkit._names import in_callers_names
 from gdnkit._pooled import Pooling, compute_pooled, pooled_shapes
-from gdnkit._rule import Inputs, Options, Outputs, Shapes, allocate, compute, shapes_of
+from gdnkit._rule import (
+    SIZES,
+    Inputs,
+    Options,
+    Outputs,
+    Shapes,
+    allocate,
+    compute,
+    fields_of,
+    shapes_of,
+)
 from gdnkit.operators._checks import as_operand
+from gdnkit.operators._plans import shared_plan
+from gdnkit.operators._recurrence import recurrence
 
 _SETTINGS = (
     "bool per_channel_gate, str gate, float gate_bound, str beta_form, "
@@ -40,6 +54,18 @@ def record(
         pool, *indices, list(read), *options, *outputs, max_seqlen=max_seqlen
     )
     return list(results[: 1 + outputs.final_state])
+
+
+def differentiable(
+    inputs: Inputs, options: Options, outputs: Outputs, shapes: Shapes, max_seqlen: int | None
+) -> list[Any]:
+    if outputs.chunk_size:
+        raise ValueError("return_intermediate_states: these have no gradient, and one is required")
+    sizes = dict(zip(SIZES, map(operator.index, shapes[0]), strict=True))
+    plan = shared_plan(sizes | options._asdict() | {"device": device_of(inputs.q)})
+    dtype = (inputs.q if outputs.typed_like_q else inputs.v).dtype
+    fields = fields_of(inputs, None, None, max_seqlen)
+    return list(recurrence(plan, fields, 0, dtype, outputs.final_state)[: 1 + outputs.final_state])
 
 
 def _operands(named: Inputs | Pooling, count: int) -> list[Any]:

@@ -5,19 +5,17 @@ A graph holds the plan as JSON, and the operands as two lists of tensors with th
 tensor: were it passed twice, a compiler could copy one of the two and undo the update in place.
 """
 
-import functools
-import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gdnkit import _native
 from gdnkit._calls import CALLS
 from gdnkit._operands import WRITTEN
 from gdnkit._plan import Plan
 from gdnkit.operators._checks import as_operand
+from gdnkit.operators._plans import described
 
 _ARGUMENTS = "str plan, int threads, SymInt? max_seqlen, str names, Tensor[] read"
 
@@ -63,11 +61,6 @@ def _fields(names: str, tensors: list[Tensor]) -> dict[str, Any]:
     return fields
 
 
-@functools.lru_cache(maxsize=256)
-def _described(description: str, forced_kernel: bytes) -> Plan:
-    return Plan(**json.loads(description))
-
-
 def _implementation(call: str, with_values: bool) -> Callable[..., Any]:
     def implementation(
         description: str,
@@ -77,7 +70,7 @@ def _implementation(call: str, with_values: bool) -> Callable[..., Any]:
         read: Sequence[Tensor],
         written: Sequence[Tensor] = (),
     ) -> Any:
-        plan = _described(description, _native.kernel_from_environment())
+        plan = described(description)
         fields = _fields(names, [*read, *written]) | {"max_seqlen": max_seqlen}
         if with_values:
             results = plan._perform(call, fields, threads, traced=False)

@@ -24,6 +24,9 @@ using Bits = uint32_t __attribute__((vector_size(32)));
 using Halves = uint16_t __attribute__((vector_size(16)));
 
 GDN_INLINE Vec splat(float x) { return _mm256_set1_ps(x); }
+GDN_INLINE Vec splat_quad(const float* x) {
+  return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(x));
+}
 GDN_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 GDN_INLINE Bits widen(Halves x) { return Bits(_mm256_cvtepu16_epi32(__m128i(x))); }
 GDN_INLINE Halves narrow(Bits x) {

@@ -33,6 +33,7 @@ GDN_INLINE Vec splat(float x) { return _mm512_set1_ps(x); }
 GDN_INLINE Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 
 #if defined(GDNKIT_SIMDE)
+GDN_INLINE Vec splat_quad(const float* x) { return _mm512_broadcast_f32x4(_mm_loadu_ps(x)); }
 // SIMDe 0.7 has these conversions only at half the width.
 GDN_INLINE Bits widen(Halves x) { return __builtin_convertvector(x, Bits); }
 GDN_INLINE Halves narrow(Bits x) { return __builtin_convertvector(x, Halves); }
@@ -49,6 +50,9 @@ GDN_INLINE Halves to_f16(Vec x) {
 #else
 // The unmasked forms compile to the same instructions, but draw false warnings from GCC 12.
 constexpr __mmask16 kAll = 0xffff;
+GDN_INLINE Vec splat_quad(const float* x) {
+  return _mm512_maskz_broadcast_f32x4(kAll, _mm_loadu_ps(x));
+}
 GDN_INLINE Bits widen(Halves x) { return Bits(_mm512_maskz_cvtepu16_epi32(kAll, __m256i(x))); }
 GDN_INLINE Halves narrow(Bits x) { return Halves(_mm512_maskz_cvtepi32_epi16(kAll, __m512i(x))); }
 GDN_INLINE Vec from_f16(Halves x) { return _mm512_maskz_cvtph_ps(kAll, __m256i(x)); }

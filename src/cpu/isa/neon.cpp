@@ -23,6 +23,7 @@ using Bits = uint32_t __attribute__((vector_size(16)));
 using Halves = uint16_t __attribute__((vector_size(8)));
 
 GDN_INLINE Vec splat(float x) { return vdupq_n_f32(x); }
+GDN_INLINE Vec splat_quad(const float* x) { return vld1q_f32(x); }
 GDN_INLINE Vec fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
 GDN_INLINE Bits widen(Halves x) { return vmovl_u16(x); }
 GDN_INLINE Halves narrow(Bits x) { return vmovn_u32(x); }

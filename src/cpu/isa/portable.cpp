@@ -19,6 +19,7 @@ using Bits = uint32_t __attribute__((vector_size(16)));
 using Halves = uint16_t __attribute__((vector_size(8)));
 
 GDN_INLINE Vec splat(float x) { return Vec{x, x, x, x}; }
+GDN_INLINE Vec splat_quad(const float* x) { return Vec{x[0], x[1], x[2], x[3]}; }
 GDN_INLINE Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
 GDN_INLINE Bits widen(Halves x) { return __builtin_convertvector(x, Bits); }
 GDN_INLINE Halves narrow(Bits x) { return __builtin_convertvector(x, Halves); }

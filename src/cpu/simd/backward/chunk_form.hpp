@@ -12,8 +12,9 @@ struct alignas(64) Chunk {
   float key_query[2 * kChunkTokens][kPitch];
   float decay[kChunkTokens][kPitch];
   float u[kChunkTokens][kPitch];
-  float residual[kChunkTokens][kPitch];  // u over beta
+  Matrix residual;  // v less what k recalls, so that u is beta times it
   float beta[kChunkTokens];
+  Coupling products[pair(kChunkTokens, 0)];  // with a scalar gate: before any decay
   Coupling couplings[pair(kChunkTokens, 0)];
 };
 
@@ -40,6 +41,8 @@ class BackwardForm {
     float passed_on[kTokens][kPitch];     // the outgoing gradient times each u
     float overlap[kPitch];                // the outgoing gradient times the incoming state
     PairProducts<kTokens> pairs;
+    PackedRows<kTokens> packed_u;
+    PackedRows<2 * kTokens> packed_errors;
   };
 
   // Its work on each element of the state, in multiply-adds.
@@ -51,27 +54,34 @@ class BackwardForm {
         prefetcher_(io.prefetcher),
         buffers_(buffers) {}
 
-  // Copies the tile's keys and gates.
-  void take_tile(Chunk& chunk) const {
-    const int key_dim = tile_.key_dim;
-    for (int t = 0; t < kTokens; ++t) {
-      const bool real = t < tile_.tokens;
-      for (const int row : {2 * t, 2 * t + 1}) {
-        real ? copy_row(chunk.key_query[row], tile_.key_query[row], key_dim)
-             : fill_row(chunk.key_query[row], key_dim, 0);
-      }
-      real ? copy_row(chunk.decay[t], tile_.decay[t], per_channel_ ? key_dim : 1)
-           : fill_row(chunk.decay[t], key_dim, 1);
-      chunk.beta[t] = real ? tile_.beta[t] : 0;
+  // Copies what a group's heads share from the tile. Without its queries, a chunk keeps stale ones,
+  // which no residual and no state depends on.
+  void take_keys(Chunk& chunk, bool with_queries) const {
+    for (int row = 0; row < 2 * kTokens; row += with_queries ? 1 : 2) {
+      row < 2 * tile_.tokens ? copy_row(chunk.key_query[row], tile_.key_query[row], tile_.key_dim)
+                             : fill_row(chunk.key_query[row], tile_.key_dim, 0);
     }
-    couple(chunk);
+    if (!per_channel_) multiply_pairs<false>(chunk, chunk.products);
   }
 
-  // Finds each u from the tile's values, and takes the state past the chunk if it `updates`.
-  void forwards(Chunk& chunk, State state, bool updates) const {
+  void take_gates(Chunk& chunk) const {
+    const int width = per_channel_ ? tile_.key_dim : 1;
+    for (int t = 0; t < kTokens; ++t) {
+      const bool real = t < tile_.tokens;
+      real ? copy_row(chunk.decay[t], tile_.decay[t], width) : fill_row(chunk.decay[t], width, 1);
+      chunk.beta[t] = real ? tile_.beta[t] : 0;
+      if (!per_channel_) apply_scalar_decays(t, chunk.products, chunk.decay, chunk.couplings);
+    }
+    if (per_channel_) multiply_pairs<true>(chunk, chunk.couplings);
+  }
+
+  // Finds each residual and u from the tile's values, and the state after the chunk unless `to` is
+  // null.
+  void forwards(Chunk& chunk, State from, State to) const {
     decay_rows<false>(chunk);
-    project(buffers_.decayed, kTokens, state, buffers_.recalled);
-    for_each_span<kSweepVectors>(tile_.columns, [&]<int N>(Block<N>, int j) GDN_INLINE_LAMBDA {
+    const Updates updates{buffers_.total_decay, buffers_.carried, chunk.u, kTokens};
+    for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int j) {
+      project_span<N>(buffers_.decayed, from, tile_.key_dim, j, buffers_.recalled, prefetcher_);
       for (int t = 0; t < kTokens; ++t) {
         VecArray<N> read = VecArray<N>::load(buffers_.recalled[t] + j);
         for (int s = 0; s < t; ++s) {
@@ -79,87 +89,89 @@ class BackwardForm {
         }
         const VecArray<N> residual =
             t < tile_.tokens ? VecArray<N>::load(tile_.value.row(t) + j) - read : 0;
-        residual.store(chunk.residual[t] + j);
+        residual.store(chunk.residual.row(t) + j);
         (residual * chunk.beta[t]).store(chunk.u[t] + j);
       }
+      if (to.data != nullptr) update_span<N>(updates, from, to, tile_.key_dim, j, prefetcher_);
     });
-    if (updates) update(state, buffers_.carried, chunk.u, kTokens);
   }
 
-  // Finds each d_v by substitution from the last token on. `d_state` is that after the chunk.
-  void solve_backwards(const Chunk& chunk, State d_state, ChunkGradients& gradients) const {
+  // The same from residuals that are known, which is half the work.
+  void replay(Chunk& chunk, State from, State to) const {
+    for (int t = 0; t < kTokens; ++t) {
+      scale_row(chunk.u[t], chunk.residual.row(t), chunk.beta[t], tile_.columns);
+    }
+    if (to.data == nullptr) return;
+    decay_rows<false>(chunk);
+    const Updates updates{buffers_.total_decay, buffers_.carried, chunk.u, kTokens};
+    for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int j) {
+      update_span<N>(updates, from, to, tile_.key_dim, j, prefetcher_);
+    });
+  }
+
+  // Finds each d_v by substitution from the last token on, and from the gradient of the state after
+  // the chunk that of the state before it.
+  void backwards(const Chunk& chunk, State after, State before, ChunkGradients& gradients) const {
     decay_rows<true>(chunk);
     const Rows d_u = buffers_.recalled;
-    project(buffers_.carried, kTokens, d_state, d_u);
-    for_each_span<kSweepVectors>(tile_.columns, [&]<int N>(Block<N>, int j) GDN_INLINE_LAMBDA {
+    const Updates updates{buffers_.total_decay, buffers_.decayed, gradients.errors, 2 * kTokens};
+    for_each_span<kProductVectors>(tile_.columns, [&]<int N>(Block<N>, int j) {
+      project_span<N>(buffers_.carried, after, tile_.key_dim, j, d_u, prefetcher_);
       const auto error = [&](int row) GDN_INLINE_LAMBDA {
         return VecArray<N>::load(gradients.errors[row] + j);
       };
       for (int s = kTokens - 1; s >= 0; --s) {
-        VecArray<N> sum = VecArray<N>::load(d_u[s] + j);
+        VecArray<N> of_keys = VecArray<N>::load(d_u[s] + j);
+        VecArray<N> of_queries = error(2 * s + 1) * chunk.couplings[pair(s, s)].query;
         for (int t = kTokens - 1; t > s; --t) {
-          const Coupling coupling = chunk.couplings[pair(t, s)];
-          sum = fma(error(2 * t), coupling.key, fma(error(2 * t + 1), coupling.query, sum));
+          of_keys = fma(error(2 * t), chunk.couplings[pair(t, s)].key, of_keys);
+          of_queries = fma(error(2 * t + 1), chunk.couplings[pair(t, s)].query, of_queries);
         }
-        sum = fma(error(2 * s + 1), chunk.couplings[pair(s, s)].query, sum);
-        sum.store(d_u[s] + j);
-        (sum * chunk.beta[s]).store(gradients.d_v[s] + j);
-        (sum * -chunk.beta[s]).store(gradients.errors[2 * s] + j);
+        const VecArray<N> total = of_keys + of_queries;
+        total.store(d_u[s] + j);
+        (total * chunk.beta[s]).store(gradients.d_v[s] + j);
+        (total * -chunk.beta[s]).store(gradients.errors[2 * s] + j);
       }
+      update_span<N>(updates, after, before, tile_.key_dim, j, prefetcher_);
     });
   }
 
-  // After solve_backwards: the other gradients, which sum over all columns. Those of k and q are
-  // added to `d_key_query`. Both states are in the vk layout.
+  // After `backwards`: the gradients that sum over all columns. Those of k and q are added to
+  // `d_key_query`.
   void differentiate(const Chunk& chunk, State incoming, State d_outgoing,
                      ChunkGradients& gradients, Rows d_key_query) const {
-    const int key_dim = tile_.key_dim;
     const int columns = tile_.columns;
     for (int t = 0; t < kTokens; ++t) {
-      gradients.d_beta[t] = dot(buffers_.recalled[t], chunk.residual[t], columns);
+      gradients.d_beta[t] = dot(buffers_.recalled[t], chunk.residual.row(t), columns);
     }
-    project_rows(chunk.u, kTokens, d_outgoing, columns, key_dim, buffers_.passed_on, prefetcher_);
-    multiply_states(incoming, d_outgoing, key_dim, columns, buffers_.overlap);
-    project_rows(gradients.errors, 2 * kTokens, incoming, columns, key_dim, buffers_.recalled,
-                 prefetcher_);
     buffers_.pairs.multiply<false, 1>(gradients.errors, chunk.u, nullptr, kTokens, columns,
                                       prefetcher_);
-    for_each_span<2>(key_dim, [&]<int N>(Block<N>, int i) GDN_INLINE_LAMBDA {
+    buffers_.packed_u.pack(chunk.u, columns);
+    buffers_.packed_errors.pack(gradients.errors, columns);
+    for (int first = 0; first < tile_.key_dim; first += kLanes) {
+      for (int key = first; key < first + kLanes; key += PackedRows<kTokens>::kKeys) {
+        prefetcher_.advance(3 * kTokens * PackedRows<kTokens>::kKeys * columns / kLanes);
+        buffers_.packed_u.multiply(d_outgoing, key, columns, buffers_.passed_on);
+        buffers_.packed_errors.multiply(incoming, key, columns, buffers_.recalled);
+      }
+      store(buffers_.overlap + first, dot_states(incoming, d_outgoing, first, columns));
+    }
+    for_each_span<2>(tile_.key_dim, [&]<int N>(Block<N>, int i) GDN_INLINE_LAMBDA {
       differentiate_channels<N>(chunk, i, gradients, d_key_query);
     });
   }
 
-  // After solve_backwards: takes the gradient of the state to before the chunk.
-  void step_back(State d_state, const ChunkGradients& gradients) const {
-    update(d_state, buffers_.decayed, gradients.errors, 2 * kTokens);
-  }
-
  private:
-  void project(ConstRows rows, int count, State state, Rows to) const {
-    project_rows(rows, count, state, tile_.key_dim, tile_.columns, to, prefetcher_);
-  }
-
-  void update(State state, ConstRows keys, ConstRows values, int count) const {
-    update_state(state, buffers_.total_decay, keys, values, count, tile_.key_dim, tile_.columns,
-                 prefetcher_);
-  }
-
   // A scalar gate has only the first vector of its rows.
   [[nodiscard]] GDN_INLINE Vec decay_at(const Chunk& chunk, int t, int i) const {
     return load(chunk.decay[t] + (per_channel_ ? i : 0));
   }
 
-  void couple(Chunk& chunk) const {
-    PairProducts<kTokens>& pairs = buffers_.pairs;
-    if (per_channel_) {
-      pairs.multiply<true, 2>(chunk.key_query, chunk.key_query, chunk.decay, kTokens, tile_.key_dim,
-                              prefetcher_);
-      std::copy_n(pairs.products, pair(kTokens, 0), chunk.couplings);
-      return;
-    }
-    pairs.multiply<false, 2>(chunk.key_query, chunk.key_query, nullptr, kTokens, tile_.key_dim,
-                             prefetcher_);
-    for (int t = 0; t < kTokens; ++t) pairs.apply_scalar_decays(t, chunk.decay, chunk.couplings);
+  template <bool Decay>
+  void multiply_pairs(const Chunk& chunk, Coupling* to) const {
+    buffers_.pairs.multiply<Decay, 2>(chunk.key_query, chunk.key_query, chunk.decay, kTokens,
+                                      tile_.key_dim, prefetcher_);
+    std::copy_n(buffers_.pairs.products, pair(kTokens, 0), to);
   }
 
   // `decayed` gets each k, or each k and q in turn.

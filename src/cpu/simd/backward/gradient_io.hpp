@@ -18,6 +18,11 @@ struct GateSums {
   float *d_A_log, *d_dt_bias;
 };
 
+// The inputs that a pass over a chunk loads, besides its gates.
+struct Needs {
+  bool keys, queries, values;
+};
+
 // For a task of one value head. Tokens count from the sequence's start.
 class GradientIo {
  public:
@@ -35,9 +40,10 @@ class GradientIo {
     return static_cast<int>(std::min<int64_t>(kChunkTokens, task_.sequence.length - first));
   }
 
-  void prefetch_inputs(int64_t first) const {
-    prefetch(first, {&problem_.q, &problem_.k}, keys_);
-    prefetch(first, {&problem_.v}, values_);
+  void prefetch_inputs(int64_t first, Needs needs) const {
+    if (needs.keys) prefetch(first, {&problem_.k}, keys_);
+    if (needs.keys && needs.queries) prefetch(first, {&problem_.q}, keys_);
+    if (needs.values) prefetch(first, {&problem_.v}, values_);
     prefetch(first, {&problem_.g}, gates_);
     prefetch(first, {&problem_.beta}, betas_);
   }

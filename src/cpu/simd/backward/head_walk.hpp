@@ -18,8 +18,9 @@ class HeadWalk {
           gradients(arena.take<ChunkGradients>()),
           chunks(arena.take<Chunk>(kChunks)),
           d_key_query(arena.take<float[kPitch]>(2 * kSegmentTokens)),
+          residuals(arena.take<float>(kSegmentTokens * state_pitch(options.value_dim))),
           state_floats(backward_state_floats(options)),
-          states(arena.take<float>((kChunks + 1) * state_floats)) {}
+          states(arena.take<float>(kChunks * state_floats)) {}
 
     IoBuffers* io;
     TapBuffers taps;
@@ -27,11 +28,13 @@ class HeadWalk {
     ChunkGradients* gradients;
     Chunk* chunks;
     Rows d_key_query;  // of the segment, summed over the group's heads
+    float* residuals;  // of a sequence's last segment
     size_t state_floats;
-    float* states;  // in the vk layout: that before each chunk, and a gradient
+    float* states;  // a spare one, then that before each chunk but the first
   };
 
-  HeadWalk(const Problem& problem, const Task& task, const Scratch& scratch)
+  // `has_keys`: the walk before it took another head of the group through the same segment.
+  HeadWalk(const Problem& problem, const Task& task, const Scratch& scratch, bool has_keys)
       : problem_(problem),
         task_(task),
         scratch_(scratch),
@@ -40,7 +43,8 @@ class HeadWalk {
         io_(problem, task, buffers_),
         form_(problem.options, buffers_, *scratch.form),
         key_dim_(padded(problem.options.key_dim)),
-        columns_(padded(task.columns)) {
+        columns_(padded(task.columns)),
+        has_keys_(has_keys) {
     buffers_.tile.key_dim = key_dim_;
     buffers_.tile.columns = columns_;
   }
@@ -58,49 +62,67 @@ class HeadWalk {
     states_of(task_).save(states, slot, head(), from);
   }
 
-  void copy(State to, State from) const { copy_state(to, from, key_dim_, columns_); }
+  void copy(State to, State from) const {
+    for (int i = 0; i < key_dim_; ++i) copy_row(to.row(i), from.row(i), columns_);
+  }
 
-  // Takes the state past a segment that is not the sequence's last.
-  void advance(int64_t segment, State state) const {
+  // From the state before a segment that is not the sequence's last: that after it, and its
+  // tokens' residuals.
+  void advance(int64_t segment, State from, State to, Matrix residuals) const {
+    const Needs needs{.keys = !has_keys_, .queries = false, .values = true};
     for (int c = 0; c < kChunks; ++c) {
-      const int64_t first = first_token(segment, c);
-      load_chunk(first, scratch_.chunks[0]);
-      expect(BackwardForm::kForwardWork, [&] { io_.prefetch_inputs(first + kChunkTokens); });
-      form_.forwards(scratch_.chunks[0], state, true);
+      const bool last = c == kChunks - 1;
+      Chunk& chunk = load_chunk(segment, c, residuals, needs);
+      expect(BackwardForm::kForwardWork, [&] {
+        if (last) return prefetch_next_walk(segment, segment + 1, needs);
+        io_.prefetch_inputs(first_token(segment, c + 1), needs);
+        prefetch_rows(residuals, (c + 1) * kChunkTokens, kChunkTokens);
+      });
+      form_.forwards(chunk, c == 0 ? from : own(0), last ? to : own(0));
     }
   }
 
   // Takes the gradient of the state to before a segment, with the bits that `differentiate` gives.
   void retreat(int64_t segment, State d_state) const {
+    const Needs needs{.keys = true, .queries = true, .values = false};
     for (int c = chunks_in(segment) - 1; c >= 0; --c) {
       const int64_t first = first_token(segment, c);
-      load_chunk(first, scratch_.chunks[0]);
+      const Chunk& chunk = load_chunk(segment, c, {}, needs);
       io_.load_d_o(first, *scratch_.gradients);
       expect(BackwardForm::kBackwardWork, [&] {
-        io_.prefetch_inputs(first - kChunkTokens);
+        io_.prefetch_inputs(first - kChunkTokens, needs);
         io_.prefetch_d_o(first - kChunkTokens);
       });
-      form_.solve_backwards(scratch_.chunks[0], d_state, *scratch_.gradients);
-      form_.step_back(d_state, *scratch_.gradients);
+      form_.backwards(chunk, d_state, d_state, *scratch_.gradients);
     }
   }
 
-  // All of a segment's gradients. It uses up `state`, which is that before the segment, and takes
-  // `d_state` from after it to before it. A group's heads have to come in order.
-  void differentiate(int64_t segment, State state, State d_state, GateSums sums) const {
+  // All of a segment's gradients, from the state before it and what `advance` found, or null. It
+  // takes `d_state` from after the segment to before it. A group's heads have to come in order.
+  // `upcoming` is the state that the next walk starts from, if that is known.
+  void differentiate(int64_t segment, State state, Matrix residuals, State d_state, GateSums sums,
+                     State upcoming) const {
+    const bool known = residuals.data != nullptr;
+    if (!known) residuals = {scratch_.residuals, state_pitch(task_.columns)};
+    const Needs needs{.keys = !has_keys_, .queries = true, .values = !known};
     const int chunks = chunks_in(segment);
+    const auto before = [&](int c) { return c == 0 ? state : own(c); };
     for (int c = 0; c < chunks; ++c) {
-      const int64_t first = first_token(segment, c);
       const bool last = c == chunks - 1;
-      load_chunk(first, scratch_.chunks[c]);
-      expect(BackwardForm::kForwardWork / (last ? 2 : 1),
-             [&] { last ? io_.prefetch_d_o(first) : io_.prefetch_inputs(first + kChunkTokens); });
-      transpose_state(state, transposed(c), key_dim_, columns_);
-      form_.forwards(scratch_.chunks[c], state, !last);
+      Chunk& chunk = load_chunk(segment, c, residuals, needs);
+      expect(BackwardForm::kForwardWork / (known || last ? 2 : 1), [&] {
+        if (last) return io_.prefetch_d_o(first_token(segment, c));
+        io_.prefetch_inputs(first_token(segment, c + 1), needs);
+        prefetch_rows(residuals, (c + 1) * kChunkTokens, kChunkTokens);
+      });
+      const State after = last ? State{} : own(c + 1);
+      known ? form_.replay(chunk, before(c), after) : form_.forwards(chunk, before(c), after);
     }
 
     ChunkGradients& gradients = *scratch_.gradients;
-    for (int c = chunks - 1; c >= 0; --c) {
+    State d_after = d_state;
+    State d_before = own(0);
+    for (int c = chunks - 1; c >= 0; --c, std::swap(d_after, d_before)) {
       const int64_t first = first_token(segment, c);
       const Rows d_key_query = scratch_.d_key_query + 2 * c * kChunkTokens;
       for (int row = 0; task_.first_member == 0 && row < 2 * kChunkTokens; ++row) {
@@ -109,15 +131,17 @@ class HeadWalk {
       io_.load_d_o(first, gradients);
       expect(2 * BackwardForm::kBackwardWork, [&] {
         io_.prefetch_outputs(first);
-        if (c > 0) io_.prefetch_d_o(first - kChunkTokens);
+        if (const State next = c > 0 ? before(c - 1) : upcoming; next.data != nullptr) {
+          prefetch_rows(next, 0, key_dim_);
+        }
+        if (c > 0) return io_.prefetch_d_o(first - kChunkTokens);
+        prefetch_next_walk(segment, segment - 1, {.keys = true, .queries = true, .values = false});
       });
-      form_.solve_backwards(scratch_.chunks[c], d_state, gradients);
-      transpose_state(d_state, transposed(kChunks), key_dim_, columns_);
-      form_.differentiate(scratch_.chunks[c], transposed(c), transposed(kChunks), gradients,
-                          d_key_query);
-      form_.step_back(d_state, gradients);
+      form_.backwards(scratch_.chunks[c], d_after, d_before, gradients);
+      form_.differentiate(scratch_.chunks[c], before(c), d_after, gradients, d_key_query);
       io_.store(first, gradients, d_key_query, sums);
     }
+    if (d_after.data != d_state.data) copy(d_state, d_after);
   }
 
  private:
@@ -134,14 +158,36 @@ class HeadWalk {
     return {problem_.options, task, GDN_STATE_LAYOUT_KV, buffers_};
   }
 
-  [[nodiscard]] State transposed(int index) const {
-    return {scratch_.states + index * scratch_.state_floats, state_pitch(key_dim_)};
+  [[nodiscard]] State own(int index) const {
+    return {scratch_.states + index * scratch_.state_floats, state_pitch(task_.columns)};
   }
 
-  void load_chunk(int64_t first, Chunk& chunk) const {
-    inputs_.load_keys(first, io_.tokens_from(first));
-    inputs_.load_values(0, first, false);
-    form_.take_tile(chunk);
+  Chunk& load_chunk(int64_t segment, int index, Matrix residuals, Needs needs) const {
+    Chunk& chunk = scratch_.chunks[index];
+    const int64_t first = first_token(segment, index);
+    const int tokens = buffers_.tile.tokens = io_.tokens_from(first);
+    if (needs.keys) {
+      needs.queries ? inputs_.load_keys(first, tokens) : inputs_.load_keys<false>(first, tokens);
+      form_.take_keys(chunk, needs.queries);
+    }
+    needs.values ? inputs_.load_values(0, first, false) : inputs_.load_gates(head(), first, false);
+    form_.take_gates(chunk);
+    chunk.residual = {residuals.row(index * kChunkTokens), residuals.pitch};
+    return chunk;
+  }
+
+  void prefetch_rows(Matrix matrix, int first, int rows) const {
+    buffers_.prefetcher.set_state(reinterpret_cast<const std::byte*>(matrix.row(first)),
+                                  rows * matrix.pitch * int64_t{sizeof(float)});
+  }
+
+  // It is of the group's next head, or of its first in another segment.
+  void prefetch_next_walk(int64_t segment, int64_t other_segment, Needs needs) const {
+    Task next = task_;
+    next.first_member = task_.closes_group ? 0 : task_.first_member + 1;
+    needs.keys = task_.closes_group;
+    GradientIo(problem_, next, buffers_)
+        .prefetch_inputs(first_token(task_.closes_group ? other_segment : segment, 0), needs);
   }
 
   // Fetches what `list` names during this much work on each element of the state.
@@ -160,6 +206,7 @@ class HeadWalk {
   GradientIo io_;
   BackwardForm form_;
   int key_dim_, columns_;
+  bool has_keys_;
 };
 
 }  // namespace gdn::cpu::GDN_ISA

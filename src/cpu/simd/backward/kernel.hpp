@@ -18,8 +18,8 @@ class BackwardKernel {
     }
     const double sums = (static_cast<double>(limits.sequences) + segments) * options.value_heads;
     return static_cast<double>(limits.threads * scratch_bytes(options)) +
-           sizeof(float) * (sums * sum_floats(options) +
-                            borders * static_cast<double>(backward_state_floats(options)));
+           sizeof(float) *
+               (sums * sum_floats(options) + borders * static_cast<double>(border_floats(options)));
   }
 
   static void run_share(const Problem& problem, const BackwardShare& share) {
@@ -43,6 +43,11 @@ class BackwardKernel {
     Arena arena(nullptr);
     static_cast<void>(Scratch(arena, options));
     return arena.bytes();
+  }
+
+  // A state, and the residuals of the segment that led to it.
+  static int64_t border_floats(const Options& options) {
+    return int64_t{backward_state_rows(options) + kSegmentTokens} * state_pitch(options.value_dim);
   }
 
   // In whole cache lines.
@@ -70,9 +75,8 @@ class BackwardKernel {
       TaskQueue tasks(problem_, {.shortest = kSegmentTokens + 1},
                       {share_.index, share_.count, nullptr, {}});
       for (Task task; tasks.pop(task);) {
-        for (int left = std::exchange(task.members, 1); left > 0; --left, ++task.first_member) {
-          find_borders(task);
-        }
+        find_states(task);
+        for (int m = 0; m < task.members; ++m) find_gradients(member_of(task, m));
       }
     } else if (share_.round == kSumRound && (problem_.d_A_log || problem_.d_dt_bias)) {
       for (int head = 0; head < options_.value_heads; ++head) {
@@ -96,8 +100,16 @@ class BackwardKernel {
           (2 * border_number(task.sequence, segment) + (gradient ? 1 : 0)) * options_.key_heads +
           task.key_head;
     }
-    const State whole = state_at(borders_, group * members + task.first_member);
-    return {whole.data + task.first_column, whole.pitch};
+    return {borders_ + (group * members + task.first_member) * border_floats(options_) +
+                task.first_column,
+            state_pitch(options_.value_dim)};
+  }
+
+  // Null for a sequence's last segment.
+  [[nodiscard]] Matrix residuals_of(const Task& task, int64_t segment) const {
+    if (segment + 1 == segments_in(task.sequence.length)) return {};
+    const State after = border(task, segment + 1);
+    return {after.row(backward_state_rows(options_)), after.pitch};
   }
 
   [[nodiscard]] GateSums sums_of(const Sequence& sequence, int64_t segment, int head) const {
@@ -107,43 +119,60 @@ class BackwardKernel {
     return {sums, sums + floats / 2};
   }
 
-  void find_borders(const Task& task) const {
-    const int64_t segments = segments_in(task.sequence.length);
-    if (segments == 1) return;
-    const HeadWalk walk(problem_, task, scratch_.walk);
-    const State state = state_at(scratch_.state, 0);
-    walk.load(problem_.state_in, task.sequence.read_slot, state);
-    for (int64_t segment = 1; segment < segments; ++segment) {
-      walk.advance(segment - 1, state);
-      walk.copy(border(task, segment), state);
+  [[nodiscard]] Task member_of(Task task, int member) const {
+    task.first_member += member;
+    task.members = 1;
+    task.closes_group = task.first_member == options_.group_size() - 1;
+    return task;
+  }
+
+  [[nodiscard]] State state_before(const HeadWalk& walk, const Task& task, int64_t segment) const {
+    if (segment > 0) return border(task, segment);
+    walk.load(problem_.state_in, task.sequence.read_slot, state_at(scratch_.state, 0));
+    return state_at(scratch_.state, 0);
+  }
+
+  // The border that the walk after this one starts from, if any.
+  [[nodiscard]] State upcoming(Task task, int64_t segment) const {
+    if (task.closes_group) --segment;
+    task.first_member = task.closes_group ? 0 : task.first_member + 1;
+    return segment > 0 ? border(task, segment) : State{};
+  }
+
+  void find_states(const Task& heads) const {
+    for (int64_t segment = 0; segment + 1 < segments_in(heads.sequence.length); ++segment) {
+      for (int m = 0; m < heads.members; ++m) {
+        const Task task = member_of(heads, m);
+        const HeadWalk walk(problem_, task, scratch_.walk, m > 0);
+        walk.advance(segment, state_before(walk, task, segment), border(task, segment + 1),
+                     residuals_of(task, segment));
+      }
     }
-    if (!queue_.splits_sequences()) return;
-    walk.load(problem_.d_state_out, task.sequence.index, state);
-    for (int64_t segment = segments - 1; segment > 0; --segment) {
-      walk.retreat(segment, state);
-      walk.copy(border(task, segment, true), state);
+  }
+
+  void find_gradients(const Task& task) const {
+    const HeadWalk walk(problem_, task, scratch_.walk, false);
+    const State d_state = state_at(scratch_.d_states, 0);
+    walk.load(problem_.d_state_out, task.sequence.index, d_state);
+    for (int64_t segment = segments_in(task.sequence.length) - 1; segment > 0; --segment) {
+      walk.retreat(segment, d_state);
+      walk.copy(border(task, segment, true), d_state);
     }
   }
 
   void differentiate(const Stretch& stretch) const {
-    const int members = options_.group_size();
-    const auto task_of = [&](int member) {
-      return Task{stretch.sequence,   stretch.key_head,     member, 1, 0,
-                  options_.value_dim, member == members - 1};
-    };
-    for (int m = 0; m < members && !queue_.splits_sequences(); ++m) find_borders(task_of(m));
+    const Task group{stretch.sequence,  stretch.key_head, 0, options_.group_size(), 0,
+                     options_.value_dim};
+    if (!queue_.splits_sequences()) find_states(group);
     for (int64_t segment = stretch.end_segment - 1; segment >= stretch.first_segment; --segment) {
-      for (int m = 0; m < members; ++m) differentiate(task_of(m), segment);
+      for (int m = 0; m < group.members; ++m) differentiate(member_of(group, m), segment);
     }
   }
 
   void differentiate(const Task& task, int64_t segment) const {
     const Sequence& sequence = task.sequence;
-    const HeadWalk walk(problem_, task, scratch_.walk);
-    const State state = state_at(scratch_.state, 0);
+    const HeadWalk walk(problem_, task, scratch_.walk, task.first_member > 0);
     const State d_state = state_at(scratch_.d_states, task.first_member);
-    segment == 0 ? walk.load(problem_.state_in, sequence.read_slot, state)
-                 : walk.copy(state, border(task, segment));
     if (segment + 1 == segments_in(sequence.length)) {
       walk.load(problem_.d_state_out, sequence.index, d_state);
     } else if (queue_.splits_sequences()) {
@@ -151,7 +180,8 @@ class BackwardKernel {
     }
     const GateSums sums = sums_of(sequence, segment, walk.head());
     fill_row(sums.d_A_log, sum_floats(options_), 0);
-    walk.differentiate(segment, state, d_state, sums);
+    walk.differentiate(segment, state_before(walk, task, segment), residuals_of(task, segment),
+                       d_state, sums, upcoming(task, segment));
     if (segment == 0) walk.save(problem_.d_state_in, sequence.index, d_state);
   }
 

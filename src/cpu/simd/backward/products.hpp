@@ -1,4 +1,4 @@
-// What the backward pass does to whole states: two matrix products and a transposition.
+// The backward pass's matrix products with a state, which is always in the kv layout.
 #pragma once
 
 #include "cpu/simd/io/states.hpp"
@@ -10,73 +10,125 @@ static_assert(kChunkTokens % kProductRows == 0);
 
 using Rows = float (*)[kPitch];
 
-// Room for a state in either layout. An update takes whole blocks of rows, and so some spare ones.
+// An update takes whole blocks of rows, and so some spare ones.
+constexpr int backward_state_rows(const Options& options) {
+  return round_up(padded(options.key_dim), kProductRows);
+}
+
 constexpr size_t backward_state_floats(const Options& options) {
-  const int keys = padded(options.key_dim);
-  const int columns = padded(options.value_dim);
-  return std::max(round_up(keys, kProductRows) * state_pitch(columns), columns * state_pitch(keys));
+  return size_t{1} * backward_state_rows(options) * state_pitch(options.value_dim);
 }
 
-// to = rows times a state of `depth` by `width`
-[[gnu::noinline]] inline void project_rows(ConstRows rows, int count, State state, int depth,
-                                           int width, Rows to, Prefetcher& prefetcher) {
-  for_each_span<kProductVectors>(width, [&]<int N>(Block<N>, int column) GDN_INLINE_LAMBDA {
-    for (int first = 0; first < count; first += kProductRows) {
-      Vec sums[kProductRows][N] = {};
-      for (int i = 0; i < depth; i += 32) {
-        const int stretch = std::min(32, depth - i);
-        prefetcher.advance(kProductRows * N * stretch);
-        accumulate<kPitch, 1>(sums, rows[first] + i, state.row(i) + column, state.pitch, stretch);
-      }
-      store_block(sums, to[first] + column, kPitch);
+// A chunk's rows times N vectors of the state's columns.
+template <int N>
+[[gnu::noinline]] void project_span(ConstRows rows, State state, int key_dim, int column, Rows to,
+                                    Prefetcher& prefetcher) {
+  for (int first = 0; first < kChunkTokens; first += kProductRows) {
+    Vec sums[kProductRows][N] = {};
+    for (int i = 0; i < key_dim; i += 64) {
+      const int depth = std::min(64, key_dim - i);
+      prefetcher.advance(kProductRows * N * depth);
+      accumulate<kPitch, 1>(sums, rows[first] + i, state.row(i) + column, state.pitch, depth);
     }
-  });
-}
-
-// state = diag(decay) state + keys^T values, of `count` rows each
-[[gnu::noinline]] inline void update_state(State state, const float* decay, ConstRows keys,
-                                           ConstRows values, int count, int key_dim, int columns,
-                                           Prefetcher& prefetcher) {
-  for_each_span<kProductVectors>(columns, [&]<int N>(Block<N>, int column) GDN_INLINE_LAMBDA {
-    for (int first = 0; first < key_dim; first += kProductRows) {
-      prefetcher.advance(kProductRows * N * count);
-      float* block = state.row(first) + column;
-      Vec sums[kProductRows][N];
-      GDN_UNROLL
-      for (int r = 0; r < kProductRows; ++r) {
-        GDN_UNROLL
-        for (int n = 0; n < N; ++n) {
-          sums[r][n] = decay[first + r] * load(block + r * state.pitch + n * kLanes);
-        }
-      }
-      accumulate<1, kPitch>(sums, keys[0] + first, values[0] + column, kPitch, count);
-      store_block(sums, block, state.pitch);
-    }
-  });
-}
-
-// From kv to vk.
-[[gnu::noinline]] inline void transpose_state(State from, State to, int key_dim, int columns) {
-  for (int first = 0; first < key_dim; first += kLanes) {
-    transpose_strip({from.row(first), from.pitch}, kLanes, {to.data + first, to.pitch},
-                    kLanes * static_cast<int>(to.pitch), columns / kLanes);
+    store_block(sums, to[first] + column, kPitch);
   }
 }
 
-// For each key channel, the product of two states in the vk layout.
-[[gnu::noinline]] inline void multiply_states(State a, State b, int key_dim, int columns,
-                                              float* to) {
-  for_each_span<kSweepVectors>(key_dim, [&]<int N>(Block<N>, int i) GDN_INLINE_LAMBDA {
-    VecArray<N> sums = 0;
-    for (int j = 0; j < columns; ++j) {
-      sums = fma(VecArray<N>::load(a.row(j) + i), VecArray<N>::load(b.row(j) + i), sums);
+// `count` rows each, with a decay for each key channel.
+struct Updates {
+  const float* decay;
+  ConstRows keys, values;
+  int count;
+};
+
+// to = diag(decay) from + keys^T values, in N vectors of columns
+template <int N>
+[[gnu::noinline]] void update_span(const Updates& updates, State from, State to, int key_dim,
+                                   int column, Prefetcher& prefetcher) {
+  const auto [decay, keys, values, count] = updates;
+  for (int first = 0; first < key_dim; first += kProductRows) {
+    prefetcher.advance(kProductRows * N * count);
+    Vec sums[kProductRows][N];
+    const float* source = from.row(first) + column;
+    GDN_UNROLL
+    for (int r = 0; r < kProductRows; ++r, source += from.pitch) {
+      GDN_UNROLL
+      for (int n = 0; n < N; ++n) sums[r][n] = decay[first + r] * load(source + n * kLanes);
     }
-    sums.store(to + i);
-  });
+    accumulate<1, kPitch>(sums, keys[0] + first, values[0] + column, kPitch, count);
+    store_block(sums, to.row(first) + column, to.pitch);
+  }
 }
 
-inline void copy_state(State to, State from, int rows, int columns) {
-  for (int i = 0; i < rows; ++i) copy_row(to.row(i), from.row(i), columns);
+// Rows that are to meet a state's rows, as if it were transposed. A vector holds four columns of
+// each of a few rows, so that only four lanes remain to be added up in the end.
+template <int Count>
+class PackedRows {
+ public:
+  static constexpr int kKeys = std::max(kLanes / 2, 4);  // of the state, in one product
+
+  [[gnu::noinline]] void pack(ConstRows rows, int columns) {
+    for (int first = 0; first < Count; first += kBlockRows) {
+      for (int j = 0; j < columns; j += 4) {
+        float* to = vectors_[first / kBlockRows][j / 4];
+        GDN_UNROLL
+        for (int r = 0; r < kBlockRows; ++r)
+          std::memcpy(to + 4 * r, rows[first + r] + j, 4 * sizeof(float));
+      }
+    }
+  }
+
+  // to[t][i] = row t . the state's row i, for kKeys of those from `key` on
+  [[gnu::noinline]] void multiply(State state, int key, int columns, Rows to) const {
+    for (int first = 0; first < Count; first += kBlockRows) {
+      Vec sums[kVectors][kKeys] = {};
+      const float* packed = vectors_[first / kBlockRows][0];
+      const float* quads = state.row(key);
+      const float* const end = quads + columns;
+      do {
+        GDN_UNROLL
+        for (int i = 0; i < kKeys; ++i) {
+          const Vec quad = splat_quad(quads + i * state.pitch);
+          GDN_UNROLL
+          for (int n = 0; n < kVectors; ++n) {
+            sums[n][i] = fma(load(packed + n * kLanes), quad, sums[n][i]);
+          }
+        }
+        packed += kVectors * kLanes;
+      } while ((quads += 4) != end);
+      GDN_UNROLL
+      for (int i = 0; i < kKeys; i += 4) {
+        float totals[kBlockRows][4];
+        GDN_UNROLL
+        for (int n = 0; n < kVectors; ++n) store(totals[n * kLanes / 4], sum_each<4>(sums[n] + i));
+        GDN_UNROLL
+        for (int r = 0; r < kBlockRows; ++r) {
+          std::memcpy(to[first + r] + key + i, totals[r], sizeof totals[r]);
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kVectors = 3;
+  static constexpr int kBlockRows = kVectors * kLanes / 4;
+  static_assert(Count % kBlockRows == 0);
+
+  alignas(64) float vectors_[Count / kBlockRows][GDN_MAX_HEAD_DIM / 4][kVectors * kLanes];
+};
+
+// Each row of `a` times the same row of `b`, for kLanes rows from `key` on.
+[[gnu::noinline]] inline Vec dot_states(State a, State b, int key, int columns) {
+  Vec sums[kLanes] = {};
+  for (int j = 0; j < columns; j += kLanes) {
+    const float* of_a = a.row(key) + j;
+    const float* of_b = b.row(key) + j;
+    GDN_UNROLL
+    for (int i = 0; i < kLanes; ++i, of_a += a.pitch, of_b += b.pitch) {
+      sums[i] = fma(load(of_a), load(of_b), sums[i]);
+    }
+  }
+  return sum_each(sums);
 }
 
 }  // namespace gdn::cpu::GDN_ISA

@@ -50,23 +50,26 @@ class TaskIo {
     load_taps(channels(kValue, member), taps_.of(kValue, member), buffers_);
   }
 
-  // Starts a tile with what the group shares.
+  // Starts a tile with what the group shares. Without `Queries`, their rows are not touched.
+  template <bool Queries = true>
   void load_keys(int64_t first, int tokens) const {
+    constexpr int kStep = Queries ? 1 : 2;
     tile_.tokens = tokens;
     load_qkv(kKey, 0, first, tile_.key(0), 2 * kPitch);
-    load_qkv(kQuery, 0, first, tile_.query(0), 2 * kPitch);
+    if constexpr (Queries) load_qkv(kQuery, 0, first, tile_.query(0), 2 * kPitch);
     const auto scale = static_cast<float>(options_.scale);
     const int dim = tile_.key_dim;
     if (!options_.qk_l2norm) {
-      for (int t = 0; t < tokens; ++t) scale_row(tile_.query(t), tile_.query(t), scale, dim);
+      for (int t = 0; Queries && t < tokens; ++t)
+        scale_row(tile_.query(t), tile_.query(t), scale, dim);
       return;
     }
     float factors[2 * kTileTokens];
-    for (int i = 0; i < 2 * tokens; ++i) {
+    for (int i = 0; i < 2 * tokens; i += kStep) {
       const float squares = sum_of_squares(tile_.key_query[i], dim);
       factors[i] = (i % 2 == 0 ? 1 : scale) / std::sqrt(options_.squared_length(squares));
     }
-    for (int i = 0; i < 2 * tokens; ++i) {
+    for (int i = 0; i < 2 * tokens; i += kStep) {
       scale_row(tile_.key_query[i], tile_.key_query[i], factors[i], dim);
     }
   }
@@ -83,9 +86,13 @@ class TaskIo {
     if (tile_.output.data == nullptr) tile_.output = {tile_.output_copy[0], kPitch};
 
     buffers_.prefetcher.burst();
-    load_betas(problem_, task_.sequence, columns.head, first, tile_);
-    load_decays(problem_, task_.sequence, columns.head, first, decay_rows, buffers_);
+    load_gates(columns.head, first, decay_rows);
     buffers_.prefetcher.burst();
+  }
+
+  GDN_INLINE void load_gates(int value_head, int64_t first, bool decay_rows) const {
+    load_betas(problem_, task_.sequence, value_head, first, tile_);
+    load_decays(problem_, task_.sequence, value_head, first, decay_rows, buffers_);
   }
 
   void store_outputs(int member, int64_t first) const {

@@ -3,6 +3,7 @@
 //
 //   Vec, Bits, Halves   kLanes floats, 32-bit integers and 16-bit integers
 //   splat, fma, widen, narrow, from_f16, to_f16
+//   splat_quad                      four floats, repeated
 //   kChunkTokens                    tokens in a step of the fp32 kernels
 //   kTileTokens                     room in a tile: more, if there is a kernel for matrix units
 //   kMultipliesBlocks               then also whether those take their operands as Arm's does
@@ -86,13 +87,14 @@ GDN_INLINE Vec fold(Vec a, Vec b) {
   return shuffle<Runs<Distance, 0>>(a, b) + shuffle<Runs<Distance, 1>>(a, b);
 }
 
-// Lane i of the result is the sum of the lanes of rows[i].
-template <int Distance = 1>
+// Lane i of the result is the sum of the lanes of rows[i], within each run of Width lanes.
+template <int Width = kLanes, int Distance = 1>
 GDN_INLINE Vec sum_each(const Vec* rows) {
-  if constexpr (Distance == kLanes) {
+  if constexpr (Distance == Width) {
     return *rows;
   } else {
-    return fold<Distance>(sum_each<2 * Distance>(rows), sum_each<2 * Distance>(rows + Distance));
+    return fold<Distance>(sum_each<Width, 2 * Distance>(rows),
+                          sum_each<Width, 2 * Distance>(rows + Distance));
   }
 }
 

@@ -8,6 +8,18 @@ namespace gdn::cpu::GDN_ISA {
 // Where token t's coupling to token s <= t is.
 constexpr int pair(int t, int s) { return t * (t + 1) / 2 + s; }
 
+// Token t's products times a scalar gate's decays in between. Returns the decay since the start.
+GDN_INLINE float apply_scalar_decays(int t, const Coupling* products, ConstRows decays,
+                                     Coupling* couplings) {
+  float decay = 1;
+  for (int s = t; s >= 0; --s) {
+    const Coupling product = products[pair(t, s)];
+    couplings[pair(t, s)] = {decay * product.key, decay * product.query};
+    decay *= decays[s][0];
+  }
+  return decay;
+}
+
 template <int Tokens>
 struct alignas(64) PairProducts {
   // Sums that wait to have their lanes added up: all of a short chunk.
@@ -60,17 +72,6 @@ struct alignas(64) PairProducts {
       if constexpr (Decay) meet(Block<1>(), t, std::false_type());
     }
     add_up(oldest, tokens);
-  }
-
-  // Token t's products times a scalar gate's decays in between. Returns that since the start.
-  GDN_INLINE float apply_scalar_decays(int t, ConstRows decays, Coupling* couplings) const {
-    float decay = 1;
-    for (int s = t; s >= 0; --s) {
-      const Coupling product = products[pair(t, s)];
-      couplings[pair(t, s)] = {decay * product.key, decay * product.query};
-      decay *= decays[s][0];
-    }
-    return decay;
   }
 
  private:

@@ -69,7 +69,8 @@ class WyForm {
   // A scalar decay scales the shared products, and the rows after their projection.
   void decay_products() {
     for (int t = 0; t < tile_.tokens; ++t) {
-      since_start_[t] = buffers_.pairs.apply_scalar_decays(t, tile_.decay, buffers_.couplings);
+      since_start_[t] =
+          apply_scalar_decays(t, buffers_.pairs.products, tile_.decay, buffers_.couplings);
     }
   }
 

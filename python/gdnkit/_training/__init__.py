@@ -1,0 +1,1 @@
+"""`Plan.run` with gradients: the library's recurrence, and around it PyTorch's operations."""
