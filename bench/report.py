@@ -117,9 +117,9 @@ def training_table(costs: dict[tuple[str, int, int], dict[str, Cost]]) -> str:
     return (
         "\n## Training\n\n"
         "Forward and backward in fp32; the best turn counts, and the gradients are checked equal.\n"
-        "The rule is the chunk function on 16/32 heads of 128, with l2norm. The LoRA step has rank 8\n"
-        "on every projection of four layers of Qwen3.5-0.8B's width, three of them linear, and a\n"
-        "vocabulary of 1024. The last columns are the activations saved for the backward pass.\n\n"
+        "The rule is the chunk function on 16/32 heads of 128, with l2norm. The LoRA step has\n"
+        "rank 8 on every projection of four layers of Qwen3.5-0.8B's width, three of them linear,\n"
+        "and a vocabulary of 1024. The last columns are the activations saved for the backward.\n\n"
     ) + _table([*header, "transformers, MiB", "gdnkit, MiB"], rows)
 
 

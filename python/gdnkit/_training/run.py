@@ -21,7 +21,7 @@ def run_with_gradients(plan: Plan, fields: dict[str, Any], threads: int) -> Tens
     fields = {name: value for name, value in fields.items() if value is not None}
     _check(plan, fields)
     v, slots = fields["v"], Slots(fields, sequences_in(fields))
-    inputs = fields | {"state_in": slots.read(fields.get("state_in"))}
+    inputs: dict[str, Any] = fields | {"state_in": slots.read(fields.get("state_in"))}
     history = None
     with torch.autocast("cpu", enabled=False):
         if "cu_seqlens" in fields and (plan.conv_width or plan.gated_norm):

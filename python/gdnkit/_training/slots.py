@@ -22,7 +22,7 @@ class Slots:
             is_empty = torch.as_tensor(fields["cu_seqlens"]).diff() == 0
             self._write = self._write.masked_fill(is_empty & (self._read == self._write), -1)
         written = self._write[self._write >= 0]
-        if len(written.unique()) < len(written):
+        if len(set(written.tolist())) < len(written):
             raise ValueError("write_slots: found a slot twice, expected each for one sequence")
 
     def read(self, buffer: Tensor | None) -> Tensor | None:
@@ -39,7 +39,7 @@ class Slots:
             parts = rows.split_with_sizes([part.shape[1] * part.shape[2] for part in buffer], dim=1)
             for target, part in zip(buffer, parts, strict=True):
                 # A new view: one made before its base had a gradient counts as a leaf.
-                self.write(target[...], part.unflatten(1, target.shape[1:3]))
+                self.write(target[...], part.reshape(len(part), *target.shape[1:]))
         elif buffer is not None and self._write is None:
             buffer[: self._sequences] = rows
         elif buffer is not None and self._write is not None:

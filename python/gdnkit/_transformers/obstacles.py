@@ -1,7 +1,8 @@
 """Decides, at each call, whether the fused layer can stand in for transformers' code.
 
 It can while all that it bypasses is as transformers defines it, and nothing watches those
-parts, or differentiates them in a way that it cannot. What is wrong with a tensor is left for the library to find.
+parts, or differentiates them in a way that it cannot. What is wrong with a tensor is left for the
+library to find.
 """
 
 import sys

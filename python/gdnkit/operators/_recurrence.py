@@ -18,7 +18,7 @@ _SCHEMA = "str plan, SymInt? max_seqlen, int threads, " + ", ".join(f"Tensor? {n
 def recurrence(
     plan: Plan, fields: dict[str, Any], threads: int, dtype: torch.dtype, final_state: bool
 ) -> tuple[Tensor, Tensor]:
-    """o in `dtype`, and the fp32 states if wanted. It leaves out the plan's convolution and norm."""
+    """o in `dtype`, and the fp32 states if wanted. Any convolution and norm are left out."""
     if plan.device != "cpu":
         raise ValueError("q: found on a GPU, expected on the CPU, since a gradient is required")
     inputs = [
