@@ -135,8 +135,8 @@ TEST(Kernels, EachOperationHasItsOwnChoice) {
   EXPECT_STREQ(commit.algorithm, "recurrent");
   EXPECT_NE(std::strstr(commit.reason, "operation"), nullptr);
   gdnkit::KernelInfo info;
-  EXPECT_EQ(gdn_kernel_for_operation(plan.get(), 6, 1, 0, &info), GDN_INVALID_ARGUMENT);
-  EXPECT_TRUE(error_has("operation: found 6"));
+  EXPECT_EQ(gdn_kernel_for_operation(plan.get(), 7, 1, 0, &info), GDN_INVALID_ARGUMENT);
+  EXPECT_TRUE(error_has("operation: found 7"));
   EXPECT_EQ(gdn_kernel_for_operation(plan.get(), 0, 1, 2, &info), GDN_INVALID_ARGUMENT);
   EXPECT_TRUE(error_has("tree: found 2"));
 }
