@@ -74,9 +74,14 @@ def test_gradient_checkpointing(reentrant):
     assert_same_gradients(*pair)
 
 
-def test_a_compiled_layer():
+def exported(layer):
+    return torch.export.export(layer, (torch.zeros(2, 9, 48),)).module()
+
+
+@pytest.mark.parametrize("trace", [compiled, exported])
+def test_a_traced_layer(trace):
     (ours, theirs), x = pair_of(first_layer(seeded_model("qwen3_5"))), torch.randn(2, 9, 48)
-    for layer in compiled(ours), theirs:
+    for layer in trace(ours), theirs:
         layer(x).square().sum().backward()
     assert_same_gradients(ours, theirs)
 

@@ -1,10 +1,12 @@
 """The layer's convolution and norm in PyTorch's operations, in fp32 as in the library."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from gdnkit._plan import Plan
 
@@ -82,6 +84,13 @@ def _convolve_stream(plan: Plan, fields: dict[str, Any], stream: Tensor) -> Tens
 
 
 def normalize(plan: Plan, o: Tensor, z: Tensor, weight: Tensor) -> Tensor:
+    """Its steps are cheap, so they are repeated in the backward pass rather than saved."""
+    steps = functools.partial(_normalize, plan)
+    y: Tensor = checkpoint(steps, o, z, weight, use_reentrant=False, preserve_rng_state=False)
+    return y
+
+
+def _normalize(plan: Plan, o: Tensor, z: Tensor, weight: Tensor) -> Tensor:
     shape = -1, plan.value_heads, plan.value_dim
     o, z = o.view(shape), z.float().reshape(shape)
     gate = functional.silu(z) if plan.norm_activation == "silu" else z.sigmoid()
