@@ -38,7 +38,8 @@ class Family(NamedTuple):
 
 
 def _heads(rows: Tensor, width: int) -> Tensor:
-    return rows.view(*rows.shape[:-1], rows.shape[-1] // width, width)
+    *axes, channels = rows.shape
+    return rows.view(*axes, channels // width, width)
 
 
 def _gated_delta_options(layer: Any) -> dict[str, Any]:
@@ -65,7 +66,8 @@ def _gated_delta_heads(
 
 
 def _project_qwen3_5(layer: Any, x: Tensor) -> Projections:
-    q, k, v = layer.in_proj_qkv(x).split([layer.key_dim, layer.key_dim, layer.value_dim], dim=-1)
+    widths = layer.key_dim, layer.key_dim, layer.value_dim
+    q, k, v = layer.in_proj_qkv(x).split_with_sizes(widths, dim=-1)
     z, beta, g = layer.in_proj_z(x), layer.in_proj_b(x), layer.in_proj_a(x)
     return _gated_delta_heads(layer, q, k, v, g, beta, z)
 

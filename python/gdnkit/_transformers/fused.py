@@ -69,7 +69,7 @@ def _layer_options(layer: Any, device: str, precision: str, kernel: str | None) 
 
 
 def _options_of_parts(layer: Any, family: Family) -> dict[str, Any]:
-    norm = getattr(layer, family.norm)
+    norm = layer._modules[family.norm]
     options = {} if family.gate_options is None else family.gate_options(layer.forget_gate)
     options["norm_activation"] = "silu" if norm.activation == "swish" else norm.activation
     options["norm_eps"] = norm.variance_epsilon
@@ -106,11 +106,11 @@ def _compute(
 
 
 def _weights(layer: Any, family: Family) -> dict[str, Any]:
-    (A_log, dt_bias), conv1d = family.gate_parameters(layer), layer.conv1d
+    (A_log, dt_bias), conv1d = family.gate_parameters(layer), layer._modules["conv1d"]
     return {
         "A_log": A_log,
         "dt_bias": dt_bias,
         "conv_weight": conv1d.weight.squeeze(1),
         "conv_bias": conv1d.bias,
-        "norm_weight": getattr(layer, family.norm).weight,
+        "norm_weight": layer._modules[family.norm].weight,
     }

@@ -63,7 +63,7 @@ def check_code(layer: Any, family: Family, replaced: Any) -> None:
     _check_methods(layer, _LAYER_METHODS, home)
 
     for name, ending in family.bypassed_parts().items():
-        part = getattr(layer, name)
+        part = layer._modules.get(name)
         kind = type(part)
         if kind.__module__ != home or not kind.__name__.endswith(ending):
             raise Obstacle(f"the layer's {name} is a {kind.__name__}")

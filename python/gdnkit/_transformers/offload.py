@@ -15,8 +15,8 @@ def forward_slot(module: Any) -> str:
 
 
 def hooked_parts(layer: Any, names: tuple[str, ...]) -> list[Any]:
-    parts = [getattr(layer, name) for name in names]
-    hooked = [part for part in parts if "_hf_hook" in part.__dict__]
+    parts = layer._modules  # getattr takes ten times as long
+    hooked = [parts[name] for name in names if "_hf_hook" in parts[name].__dict__]
     if hooked and not all(_only_moves_tensors(part._hf_hook) for part in hooked):
         raise Obstacle("the fused layer would bypass a hook of the accelerate package")
     return hooked
