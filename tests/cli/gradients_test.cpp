@@ -65,6 +65,15 @@ TEST_F(Gradients, AMistakeOfTheForwardPassIsStillNamed) {
   EXPECT_EQ(json("check case --against theirs", 1)["diagnosis"], "scale=1");
 }
 
+TEST_F(Gradients, ThoseThatTheCaseLacksAreNotPassedOverInSilence) {
+  case_.inputs.erase("d_o");
+  case_.inputs.erase("d_final_state");
+  save("case", {case_.inputs, case_.options});
+  save("theirs", {{{"o", right_["o"]}, {"dq", right_["d_q"]}}, {}});
+  const Outcome outcome = gdnkit("check case --against theirs");
+  EXPECT_NE(outcome.err.find("dq, since the case has no d_o"), std::string::npos) << outcome;
+}
+
 TEST_F(Gradients, WhatHasNoneIsRefused) {
   expect_refusal("case --device emulator", "expected cpu for gdn_backward");
   case_.inputs["snapshot_at"] = harness::Tensor::of_indices({3});

@@ -210,6 +210,15 @@ def test_the_gradient_of_what_a_hook_adds_to_a_projection(frozen):
     assert_close(gradient(frozen[1]), gradient(frozen[2]))
 
 
+def test_a_backward_hook_on_the_norm(frozen):
+    x = torch.randn(1, 5, 48, requires_grad=True)
+    frozen[1].norm.register_full_backward_hook(
+        lambda module, given, _: (0 * given[0], 0 * given[1])
+    )
+    y = with_one_warning("hook on its norm", lambda: frozen[1](x))
+    assert not torch.autograd.grad(y.sum(), x)[0].any()
+
+
 def test_training_on_a_gpu_is_left_to_transformers(frozen, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "is_cuda", True)
     x = torch.randn(1, 5, 48, requires_grad=True)

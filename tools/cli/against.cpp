@@ -143,6 +143,10 @@ ExitStatus check_against(const Arguments& arguments) {
     if (arguments.json || theirs.outputs.count(name) != 0) continue;
     std::printf("Not compared: THEIRS has no tensor named %s.\n", name.c_str());
   }
+  if (const Row stray = harness::stray_gradients(arguments.against, c); !stray.empty()) {
+    std::fprintf(stderr, "Not compared: %s, since the case has no %s.\n", join(stray).c_str(),
+                 c.has_gradients() ? "such input" : "d_o or d_final_state");
+  }
   return examination.ok() ? kFine : kCheckFailed;
 }
 

@@ -324,6 +324,16 @@ Tensors read_outputs(const std::string& path, const Case& of,
   });
 }
 
+std::vector<std::string> stray_gradients(const std::string& path, const Case& of) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : read_safetensors(path).tensors) {
+    const std::string usual = usual_name(name);
+    const bool is_output = is_gradient(usual) && contains(output_names(), usual);
+    if (is_output && of.output_shapes().count(usual) == 0) names.push_back(name);
+  }
+  return names;
+}
+
 void write_case(const std::string& path, const Case& c) {
   TensorFile file{c.inputs, c.options};
   for (const auto& [name, tensor] : c.expected) file.tensors[std::string(kExpect) + name] = tensor;

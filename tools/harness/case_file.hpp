@@ -19,6 +19,9 @@ Case parse_case(std::string_view bytes, const Options& overrides = {});
 Tensors read_outputs(const std::string& path, const Case& of,
                      std::vector<std::string>* transposed = nullptr);
 
+// The gradients in such a file that `of` does not have among its outputs.
+std::vector<std::string> stray_gradients(const std::string& path, const Case& of);
+
 void write_case(const std::string& path, const Case& c);
 
 }  // namespace harness

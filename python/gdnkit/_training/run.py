@@ -46,8 +46,9 @@ def run_with_gradients(plan: Plan, fields: dict[str, Any], threads: int) -> Tens
 def _check(plan: Plan, fields: dict[str, Any]) -> None:
     if "parent_ids" in fields:
         raise ValueError("parent_ids: a tree has no gradient, and one is required")
-    if "snapshot_at" in fields:
-        raise ValueError("snapshot_at: snapshots have no gradient, and one is required")
+    for name in "snapshot_at", "snapshots", "snapshot_slots":
+        if name in fields:
+            raise ValueError(f"{name}: snapshots have no gradient, and one is required")
     for name, value in fields.items():
         for part in value if isinstance(value, tuple) else (value,):
             if name in (*_PER_TOKEN, *_WEIGHTS, "o") or name.endswith(("_in", "_out")):

@@ -69,7 +69,7 @@ def check_code(layer: Any, family: Family, replaced: Any) -> None:
             raise Obstacle(f"the layer's {name} is a {kind.__name__}")
         if not _runs_original_forward(part, part.__dict__.get(forward_slot(part)), home):
             raise Obstacle(f"the forward of the layer's {name} has been replaced")
-        if part._forward_hooks or part._forward_pre_hooks:
+        if _is_watched(part):
             raise Obstacle(f"the fused layer would bypass a hook on its {name}")
 
     functions = sys.modules[home].__dict__
@@ -93,7 +93,12 @@ def check_call(layer: Any, x: Tensor, keywords: dict[str, Any]) -> None:
         raise Obstacle("it has no backward pass on a GPU; for inference use torch.no_grad()")
     if torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
         raise Obstacle("it has no rules for torch.func or forward-mode gradients")
-    if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
+    if (
+        torch_module._global_forward_hooks
+        or torch_module._global_forward_pre_hooks
+        or torch_module._global_backward_hooks
+        or torch_module._global_backward_pre_hooks
+    ):
         raise Obstacle("the fused layer would bypass a hook on all modules")
     if torch._C._len_torch_function_stack():
         for mode in torch.overrides._get_current_function_mode_stack():  # type: ignore[no-untyped-call]
@@ -124,6 +129,15 @@ def check_cache(cache: Any, index: int, batch: int, packed: bool) -> None:
         state = entry.recurrent_states[0]
         if state is None or state.shape[0] != batch:
             raise Obstacle("the cache has no state for each row of the batch")
+
+
+def _is_watched(module: Any) -> bool:
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    )
 
 
 def _runs_original_forward(module: Any, own: Any, home: str) -> bool:
@@ -161,8 +175,7 @@ def _is_original(code: Any, owner: str, name: str, home: str) -> bool:
     if not isinstance(code, FunctionType):  # `kernels` makes a module of each that it could replace
         if type(code).__module__ != home or type(code).__name__ != "Func":
             return False
-        is_watched = code._forward_hooks or code._forward_pre_hooks
-        return not is_watched and _means_the_same(code, code.__dict__.get("forward"))
+        return not _is_watched(code) and _means_the_same(code, code.__dict__.get("forward"))
     if is_compiling():
         return bool(_is_defined_in(code, name, home))
     if _originals.get((owner, name)) is not code:

@@ -13,8 +13,11 @@ class BackwardKernel {
     const auto segments = static_cast<double>(segments_in(limits.tokens));
     double borders = static_cast<double>(segments_in(limits.max_seqlen) - 1) * limits.threads *
                      options.group_size();
-    if (pays_to_split(1, 1, options.key_heads, limits.threads)) {
-      borders = std::max(borders, 2 * segments * options.value_heads);
+    if (borders > 0 && pays_to_split(1, 1, options.key_heads, limits.threads)) {
+      // With more tokens than this, no sequence is long enough to be split.
+      const int64_t tokens = limits.max_seqlen * limits.threads / options.key_heads;
+      const int64_t split = segments_in(std::min(limits.tokens, tokens));
+      borders = std::max(borders, 2 * static_cast<double>(split) * options.value_heads);
     }
     const double sums = (static_cast<double>(limits.sequences) + segments) * options.value_heads;
     return static_cast<double>(limits.threads * scratch_bytes(options)) +
