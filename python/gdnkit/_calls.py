@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from gdnkit._arrays import empty, shape_of
 
 if TYPE_CHECKING:
-    from gdnkit._plan import Plan
+    from gdnkit._binding import Binding
 
 
 class Call(NamedTuple):
     function: str
     results: int
     # Adds the results to the fields and returns them. o comes last, and not if the caller gave it.
-    allocate: Callable[[Plan, dict[str, Any]], tuple[Any, ...]]
+    allocate: Callable[[Binding, dict[str, Any]], tuple[Any, ...]]
 
 
 def sequences_in(fields: dict[str, Any]) -> int:
@@ -25,11 +25,11 @@ def sequences_in(fields: dict[str, Any]) -> int:
     return math.prod(shape_of("q", fields.get("q"))[:-3])
 
 
-def _nothing(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
+def _nothing(binding: Binding, fields: dict[str, Any]) -> tuple[Any, ...]:
     return ()
 
 
-def _output(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
+def _output(binding: Binding, fields: dict[str, Any]) -> tuple[Any, ...]:
     if fields.get("o") is not None:
         return ()
     v = fields.get("v")
@@ -37,24 +37,24 @@ def _output(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
     return (o,)
 
 
-def _journal_and_output(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
+def _journal_and_output(binding: Binding, fields: dict[str, Any]) -> tuple[Any, ...]:
     tokens = math.prod(shape_of("q", fields.get("q"))[:-2])
     # A bound that is linear in the counts, so that they may be symbolic.
-    per_token, per_sequence = plan._journal_words
-    words = tokens * per_token + (sequences_in(fields) + 1) * per_sequence
+    words = tokens * binding.journal_words_per_token
+    words += (sequences_in(fields) + 1) * binding.journal_words_per_sequence
     fields["journal"] = empty(fields["q"], (words,), "int32")
-    return fields["journal"], *_output(plan, fields)
+    return fields["journal"], *_output(binding, fields)
 
 
-def _convolved(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
+def _convolved(binding: Binding, fields: dict[str, Any]) -> tuple[Any, ...]:
     outputs = tuple(empty(fields.get(name), shape_of(name, fields.get(name))) for name in "qkv")
     fields["conv_out"] = outputs
     return outputs
 
 
-def _states(plan: Plan, fields: dict[str, Any]) -> tuple[Any, ...]:
+def _states(binding: Binding, fields: dict[str, Any]) -> tuple[Any, ...]:
     count = math.prod(shape_of("slots", fields["read_slots"]))
-    fields["state_out"] = empty(fields["state_in"], plan.state_shape(count), "float32")
+    fields["state_out"] = empty(fields["state_in"], (count, *binding.state_dims), "float32")
     return (fields["state_out"],)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gdnkit._arrays import empty, full, namespace_of, shape_of
-from gdnkit._plan import Plan
+from gdnkit._plan import Plan, binding_of
 
 
 def chunk_capacity(tokens: int, sequences: int, chunk_size: int) -> int:
@@ -46,7 +46,7 @@ def run_with_chunk_states(
     fields["snapshots"] = states[:total]
     fields["snapshot_at"] = bounds[owners] + offsets - 1
     fields["snapshot_slots"] = xp.where((owners < len(counts)) & (offsets > 0), chunks, -1)
-    plan._call(plan._compiled.run, fields, 0, results if static else [*results, states])
+    binding_of(plan).call("run", fields, 0, results if static else [*results, states])
 
     rows = xp.where(counts > 0, first_chunks[:-1], total).clip(0, total)
     if initial_state is None:  # a plain 0 would be copied from the host, which no graph captures

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import math
 import numbers
-from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 
 from gdnkit import _native
 from gdnkit._arrays import Array, ArrayT, dtype_name, full, shape_of
-from gdnkit._calls import CALLS
+from gdnkit._binding import Binding
 from gdnkit._operands import (
-    INDICES,
     Indices,
     Operands,
     Pool,
@@ -82,38 +79,12 @@ class Plan:
 
     l2norm_floor: float = 0.0
 
-    if TYPE_CHECKING:  # set below, and not fields at run time
-        _compiled: _native.Plan = dataclasses.field(init=False)
-        _gpu_index: int | None = dataclasses.field(init=False)
-        _calls: dict[str, tuple[Any, Any]] = dataclasses.field(init=False)
-        _description: str = dataclasses.field(init=False)  # the fields, as JSON
-        _journal_words: tuple[int, int] = dataclasses.field(init=False)  # a token's, a sequence's
+    if TYPE_CHECKING:  # set below, and not a field at run time
+        _binding: Binding = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
-        options = {
-            name: str(value).lower() if isinstance(value, bool) else str(value)
-            for name, value in self.__getstate__().items()
-            if name != "kernel" and (name != "scale" or value is not None)
-        }
-        if not isinstance(self.kernel, str | None):
-            raise TypeError(f"kernel: found {self.kernel!r}, expected a name or None")
-        device, index = options["device"], None
-        if device in ("cpu", "cpu:0"):
-            device = options["device"] = "cpu"
-            compiled = _native.Plan(options, self.kernel, 0)
-        elif device.partition(":")[0] == "cuda":
-            from gdnkit import _gpu
-
-            compiled, index = _gpu.create(options, self.kernel)
-            device = f"cuda:{index}"
-        else:
-            raise ValueError(f"device: found {device}, expected cpu or cuda")
-        vars(self).update(device=device, _compiled=compiled, _gpu_index=index)
-        vars(self).update(
-            _calls={name: (getattr(compiled, c.function), c.allocate) for name, c in CALLS.items()},
-            _description=json.dumps(self.__getstate__(), default=_as_plain),
-            _journal_words=(compiled.journal_size(1, 0) // 4, compiled.journal_size(0, 1) // 4),
-        )
+        binding = Binding(self.__getstate__())
+        vars(self).update(device=binding.device, _binding=binding)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -127,12 +98,10 @@ class Plan:
 
         `operation` is the name of a call, such as "verify", and `tree` says that it has parent_ids.
         """
-        return Kernel(*self._compiled.kernel_for(length, str(operation), bool(tree)))
+        return Kernel(*self._binding.native.kernel_for(length, str(operation), bool(tree)))
 
     def state_shape(self, slots: int) -> tuple[int, int, int, int]:
-        if self.state_layout == "vk":
-            return slots, self.value_heads, self.value_dim, self.key_dim
-        return slots, self.value_heads, self.key_dim, self.value_dim
+        return slots, *self._binding.state_dims
 
     def new_pool(
         self, slots: int, like: ArrayT, dtype: Any = "float32", deferred: int | None = None
@@ -170,7 +139,7 @@ class Plan:
             raise TypeError(f"deferred: found {type(deferred).__name__}, expected an int")
         if not 0 <= deferred <= _native.MAX_DEFERRED:
             raise ValueError(f"deferred: found {deferred}, expected 0 to {_native.MAX_DEFERRED}")
-        return self._compiled.slot_size(storage == "int16", int(deferred))
+        return self._binding.native.slot_size(storage == "int16", int(deferred))
 
     def read_state(
         self, pool: Pool[ArrayT] | ArrayT, slots: Indices | None = None, *, threads: int = 0
@@ -178,7 +147,7 @@ class Plan:
         """The states in these slots, by default all, as a new fp32 array. -1 gives zeros."""
         source = states_of(pool)
         fields = {"state_in": source, "read_slots": self._slot_list(source, slots)[0]}
-        states: ArrayT = self._perform("read_state", fields, threads, is_traced(source))[0]
+        states: ArrayT = self._binding.perform("read_state", fields, threads, is_traced(source))[0]
         return states
 
     def write_state(
@@ -192,7 +161,7 @@ class Plan:
                 f"states: found shape {list(shape)}, expected one for each of {count} slots"
             )
         fields = {"state_in": states, "write_slots": slots, "state_out": target}
-        self._perform("write_state", fields, threads, is_traced(target))
+        self._binding.perform("write_state", fields, threads, is_traced(target))
 
     def _slot_list(self, pool: Array, slots: Indices | None) -> tuple[Array, int]:
         everything = range(math.prod(shape_of("pool", pool)[:1]))
@@ -234,7 +203,7 @@ class Plan:
         if operands:
             add_operands(fields, operands, self.device, self.conv_width > 1)
         try:
-            results = self._perform("run", fields, threads, is_traced(v))
+            results = self._binding.perform("run", fields, threads, is_traced(v))
             return results[0] if out is None else out
         except ValueError:
             if not needs_gradient(fields.values()):
@@ -258,7 +227,7 @@ class Plan:
         """As `run`, for draft chains or trees: the states move only on the draft's `commit`."""
         fields: dict[str, Any] = {"q": q, "k": k, "v": v, "g": g, "beta": beta, "o": out}
         add_operands(fields, operands, self.device, self.conv_width > 1)
-        results = self._perform("verify", fields, threads, is_traced(v))
+        results = self._binding.perform("verify", fields, threads, is_traced(v))
         fields["journal"] = results[0]
         draft = Draft(self, {name: fields.get(name) for name in _COMMIT_FIELDS})
         return results[1] if out is None else out, draft
@@ -269,7 +238,7 @@ class Plan:
         """The causal convolution alone. It moves the histories and leaves the states."""
         fields: dict[str, Any] = {"q": q, "k": k, "v": v}
         add_operands(fields, operands, self.device, self.conv_width > 1)
-        return self._perform("convolve", fields, threads, is_traced(v))
+        return self._binding.perform("convolve", fields, threads, is_traced(v))
 
     def normalize(
         self,
@@ -282,40 +251,13 @@ class Plan:
     ) -> ArrayT:
         """The gated norm alone: RMSNorm(v) * norm_weight * norm_activation(z)."""
         fields = {"v": v, "z": z, "norm_weight": norm_weight, "o": out}
-        results = self._perform("normalize", fields, threads, is_traced(v))
+        results = self._binding.perform("normalize", fields, threads, is_traced(v))
         return results[0] if out is None else out
 
-    def _perform(
-        self, call: str, fields: dict[str, Any], threads: int, traced: bool
-    ) -> tuple[Any, ...]:
-        """Returns the arrays that the call makes."""
-        if traced:
-            from gdnkit.operators._plan import record
 
-            return record(self, call, fields, threads)
-        function, allocate = self._calls[call]
-        results: tuple[Any, ...] = allocate(self, fields)
-        self._call(function, fields, threads, results)
-        return results
-
-    def _call(
-        self,
-        function: Callable[..., None],
-        fields: dict[str, Any],
-        threads: int,
-        uninitialised: Sequence[Any] = (),
-    ) -> None:
-        """`uninitialised` are the outputs that were allocated for this call."""
-        if self._gpu_index is None:
-            function(fields, threads, None)
-            return
-        from gdnkit import _gpu
-
-        # A GPU cannot raise over a bad index. It skips the sequence, and leaves its rows unwritten.
-        if any(fields.get(name) is not None for name in INDICES):
-            for output in uninitialised:
-                output[...] = 0
-        _gpu.call(function, fields, self._gpu_index)
+def binding_of(plan: Plan) -> Binding:
+    """For the package's modules that pass the library's fields themselves."""
+    return plan._binding
 
 
 class Draft:
@@ -345,10 +287,5 @@ class Draft:
             if "read_slots" not in fields:  # a pool takes both lists
                 count = math.prod(shape_of("last_accepted", fields["last_accepted"]))
                 fields["read_slots"] = as_indices("read_slots", device, range(count))
-        self._plan._perform("commit", fields, threads, is_traced(fields["journal"]))
+        binding_of(self._plan).perform("commit", fields, threads, is_traced(fields["journal"]))
         self._fields = None
-
-
-def _as_plain(value: Any) -> Any:
-    """For JSON, which does not know NumPy's scalars."""
-    return value.item() if hasattr(value, "item") else str(value)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from gdnkit._arrays import device_of, dtype_name, full, namespace_of, shape_of
+from gdnkit._plan import binding_of
 from gdnkit._rule import Inputs, Options, Outputs, Shapes, allocate, fields_of, plan_for, shapes_of
 
 _NO_SLOT, _BAD_SLOT = -1, -2
@@ -69,7 +70,7 @@ def compute_pooled(
     elif outputs.final_state:
         states = [full(o[0], shapes[2], 0)]
         fields |= _to_each_tokens_row(inputs, states[0])
-    plan._call(plan._compiled.run, fields, 0, o)
+    binding_of(plan).call("run", fields, 0, o)
     return o + states
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gdnkit import _native
 from gdnkit._arrays import device_of, empty, shape_of
 from gdnkit._chunk_states import run_with_chunk_states
-from gdnkit._plan import Plan
+from gdnkit._plan import Plan, binding_of
 
 
 class Inputs(NamedTuple):
@@ -89,7 +89,7 @@ def compute(
     fields = fields_of(inputs, results[0], results[1] if outputs.final_state else None, max_seqlen)
     if outputs.chunk_size:
         return [*results, run_with_chunk_states(plan, fields, results, *outputs[2:])]
-    plan._call(plan._compiled.run, fields, 0, results)
+    binding_of(plan).call("run", fields, 0, results)
     return results
 
 

@@ -11,7 +11,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from gdnkit._arrays import constant, empty, shape_of
-from gdnkit._plan import Plan
+from gdnkit._plan import Plan, binding_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -68,7 +68,7 @@ def prefill(
     for source in range(1, ranks):
         if source == rank:
             fields = tokens | {"o": o, "state_in": _as_stored(plan, state)}
-            plan._call(plan._compiled.run, fields, 0)
+            binding_of(plan).call("run", fields, 0)
         offset, transition = _split(plan, summaries[source].double())
         # In fp64, out of reach of autocast and TF32; it is one small product per rank.
         state = (transition @ state.double() + offset).float()
@@ -109,7 +109,7 @@ def _summarize(
     shape = sequences, plan.value_heads, plan.key_dim, plan.value_dim + plan.key_dim
     summary: Tensor = q.new_zeros(shape, dtype=torch.float32)
     offset, transition = (_as_stored(plan, part) for part in _split(plan, summary))
-    plan._call(plan._compiled.run, tokens | {"state_out": offset} | (first_rank or {}), 0)
+    binding_of(plan).call("run", tokens | {"state_out": offset} | (first_rank or {}), 0)
     if first_rank is None:
         square = dataclasses.replace(plan, value_dim=plan.key_dim)
         identity = torch.eye(plan.key_dim, dtype=torch.float32, device=q.device)
@@ -118,7 +118,7 @@ def _summarize(
             "state_in": identity.expand(transition.shape),
             "state_out": transition,
         }
-        square._call(square._compiled.run, tokens | homogeneous, 0)
+        binding_of(square).call("run", tokens | homogeneous, 0)
     return summary
 
 
@@ -147,8 +147,8 @@ def _exchange(report: str | dict[str, Any], plan: Plan, group: ProcessGroup | No
     import torch.distributed as dist
 
     reports: list[Any] = [None] * dist.get_world_size(group)
-    gpu = getattr(plan, "_gpu_index", None)  # NCCL sends objects from the current device
-    with torch.cuda.device(-1 if gpu is None else gpu):
+    gpu = binding_of(plan).gpu_index if isinstance(plan, Plan) else None
+    with torch.cuda.device(-1 if gpu is None else gpu):  # NCCL sends objects from the current one
         dist.all_gather_object(reports, report, group=group)
     return reports
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from gdnkit._calls import sequences_in
-from gdnkit._plan import Plan
+from gdnkit._plan import Plan, binding_of
 from gdnkit._tracing import is_traced
 from gdnkit._training.layer import channels_of, convolve, normalize, zero_padding
 from gdnkit._training.slots import Slots
@@ -72,7 +72,7 @@ def _check(plan: Plan, fields: dict[str, Any]) -> None:
         elif buffer is not None:
             empty[name] = tuple(part.new_zeros(1, *part.shape[1:]) for part in buffer)
     with torch.no_grad():
-        plan._perform("run", empty, 1, traced=False)
+        binding_of(plan).perform("run", empty, 1, traced=False)
 
 
 def _check_tensor(name: str, value: Any) -> None:

@@ -13,14 +13,14 @@ from torch import Tensor
 
 from gdnkit._calls import CALLS
 from gdnkit._operands import WRITTEN
-from gdnkit._plan import Plan
+from gdnkit._plan import binding_of
 from gdnkit.operators._checks import as_operand
 from gdnkit.operators._plans import described
 
 _ARGUMENTS = "str plan, int threads, SymInt? max_seqlen, str names, Tensor[] read"
 
 
-def record(plan: Plan, call: str, fields: dict[str, Any], threads: int) -> tuple[Any, ...]:
+def record(description: str, call: str, fields: dict[str, Any], threads: int) -> tuple[Any, ...]:
     operands = []
     for name, value in fields.items():
         if isinstance(value, tuple):
@@ -43,7 +43,7 @@ def record(plan: Plan, call: str, fields: dict[str, Any], threads: int) -> tuple
             read_names.append(label)
 
     names = ",".join(read_names + ["=".join(labels) for labels in aliases])
-    arguments = plan._description, threads, fields.get("max_seqlen"), names, read
+    arguments = description, threads, fields.get("max_seqlen"), names, read
     if written:
         results = getattr(torch.ops.gdnkit, call + "_")(*arguments, written)
     else:
@@ -70,12 +70,12 @@ def _implementation(call: str, with_values: bool) -> Callable[..., Any]:
         read: Sequence[Tensor],
         written: Sequence[Tensor] = (),
     ) -> Any:
-        plan = described(description)
+        binding = binding_of(described(description))
         fields = _fields(names, [*read, *written]) | {"max_seqlen": max_seqlen}
         if with_values:
-            results = plan._perform(call, fields, threads, traced=False)
+            results = binding.perform(call, fields, threads, traced=False)
         else:
-            results = CALLS[call].allocate(plan, fields)
+            results = CALLS[call].allocate(binding, fields)
         if len(results) < CALLS[call].results:  # o went to the caller's tensor
             results = *results, read[0].new_empty(0)
         return results[0] if len(results) == 1 else results or None

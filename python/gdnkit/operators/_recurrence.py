@@ -7,7 +7,7 @@ from torch import Tensor
 
 from gdnkit._arrays import empty, shape_of
 from gdnkit._calls import sequences_in
-from gdnkit._plan import Plan
+from gdnkit._plan import Plan, binding_of
 from gdnkit.operators._checks import as_operand
 from gdnkit.operators._plans import described
 
@@ -26,7 +26,7 @@ def recurrence(
         for name in _INPUTS
     ]
     results: tuple[Tensor, Tensor] = torch.ops.gdnkit.recurrence(
-        plan._description, fields.get("max_seqlen"), threads, *inputs, dtype, final_state
+        binding_of(plan).description, fields.get("max_seqlen"), threads, *inputs, dtype, final_state
     )
     return results
 
@@ -54,7 +54,7 @@ def _forward(description: str, max_seqlen: int | None, threads: int, *arguments:
     o, states = _allocate_results(description, max_seqlen, threads, *arguments)
     plan, fields = _regroup(description, max_seqlen, arguments[:-2])
     fields |= {"o": o, "state_out": states if arguments[-1] else None}
-    plan._call(plan._compiled.run, fields, threads)
+    binding_of(plan).call("run", fields, threads)
     return o, states
 
 
@@ -78,7 +78,7 @@ def _backward(description: str, max_seqlen: int | None, threads: int, *arguments
     fields |= dict(zip(names, gradients, strict=True))
     for name, gradient in ("d_o", d_o), ("d_state_out", d_state_out):
         fields[name] = None if gradient is None else gradient.resolve_neg()
-    plan._call(plan._compiled.backward, fields, threads)
+    binding_of(plan).call("backward", fields, threads)
     return gradients
 
 
