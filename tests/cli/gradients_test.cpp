@@ -75,7 +75,9 @@ TEST_F(Gradients, ThoseThatTheCaseLacksAreNotPassedOverInSilence) {
 }
 
 TEST_F(Gradients, WhatHasNoneIsRefused) {
-  expect_refusal("case --device emulator", "expected cpu for gdn_backward");
+  if (!available(GDN_DEVICE_EMULATOR).empty()) {
+    expect_refusal("case --device emulator", "expected cpu for gdn_backward");
+  }
   case_.inputs["snapshot_at"] = harness::Tensor::of_indices({3});
   save("case", {case_.inputs, case_.options});
   expect_refusal("case", "snapshot_at is given with a gradient");

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import gdnkit
-from gdnkit._transformers import forward
+from gdnkit._transformers import fused
 from gdnkit._transformers.cache import run_cached
 from models import prompt, seeded_model
 from oracle import assert_close, error, inputs, recurrence
@@ -107,7 +107,7 @@ def test_a_model_decodes_500_tokens_through_an_int16_pool(family, monkeypatch, n
             pools[layer] = plan.new_pool(1, like=projections.q, dtype="int16")
         return plan.run(**projections._asdict(), pool=pools[layer], **weights)
 
-    monkeypatch.setattr(forward, "run_cached", run_in_pool)
+    monkeypatch.setattr(fused, "run_cached", run_in_pool)
     gdnkit.accelerate(model)
     cache = model(ids[:, :20], use_cache=True).cache
     logits = torch.cat(
