@@ -4,6 +4,7 @@ import pytest
 import torch
 import transformers
 
+RELEASE = tuple(map(int, transformers.__version__.split(".")[:2]))
 COMMON = {
     "vocab_size": 96,
     "hidden_size": 48,
@@ -77,8 +78,13 @@ LAYOUTS = ["qwen3_5", "qwen3_next", "olmo_hybrid", "kimi_linear", "bailing_hybri
 
 
 def needs_transformers(release):
-    installed = tuple(map(int, transformers.__version__.split(".")[:2]))
-    return pytest.mark.skipif(installed < release, reason=f"needs transformers {release}")
+    return pytest.mark.skipif(release > RELEASE, reason=f"needs transformers {release}")
+
+
+PACKING_FAMILIES = [
+    pytest.param(family, marks=needs_transformers((5, 26))) if family == "glm5_next" else family
+    for family in FAMILIES
+]
 
 
 def seeded_model(family, **overrides):

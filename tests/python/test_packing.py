@@ -6,13 +6,13 @@ import transformers
 
 import gdnkit
 from gdnkit._transformers.attention import keep_apart
-from models import FAMILIES, first_layer, new_cache, prompt, seeded_model
+from models import PACKING_FAMILIES, RELEASE, first_layer, new_cache, prompt, seeded_model
 from oracle import assert_close
 
 pytestmark = [pytest.mark.usefixtures("no_grad"), pytest.mark.filterwarnings("error:gdnkit")]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", PACKING_FAMILIES)
 def test_a_batch_of_the_collator(family):
     model, samples = seeded_model(family), [prompt(1, length) for length in (7, 1, 30, 2)]
     alone = torch.cat([model(sample).logits for sample in samples], dim=1)
@@ -38,6 +38,22 @@ def test_what_would_let_attention_mix_the_samples_is_refused():
     }.items():
         with pytest.raises(ValueError, match="^" + name.replace("past_key_values", "cache")):
             model(tokens, cu_seq_lens_q=[0, 2, 5], **{name: value})
+
+
+def test_per_layer_embeddings_never_mix_the_samples():
+    embeddings = {"ple_layer_ids": [1], "ngram_vocab_size_base": 97, "split_ngram_parts": 1}
+    model = seeded_model("qwen4_exp", eos_token_id=95, **embeddings)
+    gdnkit.accelerate(model)
+    with pytest.raises(ValueError, match="packed"):  # from 5.26, transformers' own convolution does
+        model(prompt(1, 5), cu_seq_lens_q=torch.tensor([0, 2, 5]))
+
+
+@pytest.mark.skipif(RELEASE >= (5, 26), reason="for older releases")
+def test_indexed_attention_that_would_mix_the_samples_is_refused():
+    model = seeded_model("glm5_next")
+    gdnkit.accelerate(model)
+    with pytest.raises(ValueError, match="^transformers: .* 5.26 or later"):
+        model(prompt(1, 5), cu_seq_lens_q=torch.tensor([0, 2, 5]))
 
 
 def test_attention_that_knows_of_the_samples_is_left_alone():

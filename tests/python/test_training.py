@@ -8,7 +8,7 @@ import torch
 import transformers
 
 import gdnkit
-from models import FAMILIES, LAYOUTS, first_layer, new_cache, prompt, seeded_model
+from models import FAMILIES, PACKING_FAMILIES, first_layer, new_cache, prompt, seeded_model
 from oracle import assert_close, compiled, error
 
 pytestmark = pytest.mark.filterwarnings("error:gdnkit")
@@ -35,7 +35,7 @@ def test_every_parameters_gradient(family):
     assert_same_gradients(*pair)
 
 
-@pytest.mark.parametrize("family", LAYOUTS)
+@pytest.mark.parametrize("family", PACKING_FAMILIES)
 def test_packed_samples_against_separate_ones(family):
     (ours, theirs), samples = pair_of(seeded_model(family)), [prompt(1, n) for n in (7, 2, 15)]
     collator = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True)

@@ -1,18 +1,22 @@
 """Keeps packed samples apart in a model's attention layers too.
 
 Without flash attention, those learn of the samples only from position ids that start again, and
-only if there is neither a cache nor a mask. transformers alone refuses such a call on a CPU, in the
-layers that gdnkit replaces, so it is for gdnkit to see that the answer is right.
+only if there is neither a cache nor a mask. transformers alone cannot serve such a call on a CPU,
+in the layers that gdnkit replaces, so it is for gdnkit to see that the answer is right.
 """
 
 from typing import Any
 
 import torch
+import transformers
+from packaging.version import Version
 
 from gdnkit._tracing import is_compiling
 from gdnkit._transformers.families import family_of
 from gdnkit._transformers.forward import switch_of
 from gdnkit._transformers.packing import bounds_of_samples, is_packed
+
+_ALL_PARTS_KNOW_OF_SAMPLES = Version(transformers.__version__).release >= (5, 26)
 
 
 def update_hook(model: Any, layers: Any) -> None:
@@ -30,6 +34,7 @@ def keep_apart(model: Any, arguments: tuple[Any, ...], keywords: dict[str, Any])
         return None
     if "flash" in model.config._attn_implementation and keywords.get("cu_seq_lens_q") is not None:
         return None
+    _check_parts(model.config)
     names = ("input_ids", "attention_mask", "position_ids")
     keywords = dict(zip(names, arguments, strict=False)) | keywords
     if len(arguments) > 3 or any(keywords.get(n) is not None for n in ("cache", "past_key_values")):
@@ -55,6 +60,17 @@ def keep_apart(model: Any, arguments: tuple[Any, ...], keywords: dict[str, Any])
     }
     missing = {name: value for name, value in marks.items() if keywords.get(name) is None}
     return (), keywords | missing | {"attention_mask": None, "use_cache": False}
+
+
+def _check_parts(config: Any) -> None:
+    """GLM's indexed attention and Qwen4-Exp's per-layer embeddings once took a row for a sample."""
+    if _ALL_PARTS_KNOW_OF_SAMPLES:
+        return
+    if config.model_type == "glm5_next_text" or getattr(config, "ple_layer_ids", None):
+        raise ValueError(
+            f"transformers: found {transformers.__version__}, whose {config.model_type} would mix "
+            "the packed samples; expected 5.26 or later"
+        )
 
 
 def _check_positions(given: torch.Tensor, positions: torch.Tensor) -> None:
