@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any, get_args
 
-from gdnkit._accelerate import accelerate_new_layers, check_settings
+from gdnkit._accelerate import check_settings
 from gdnkit._plan import Precision
 
 
@@ -38,6 +38,8 @@ def main() -> Any:
         check_settings(options.precision, options.kernel)
     except ValueError as error:
         parser.error(str(error))
+
+    from gdnkit._transformers.new_layers import accelerate_new_layers  # --help needs no PyTorch
 
     sys.argv = command
     accelerate_new_layers(options.precision, options.kernel)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import sys
 from typing import TYPE_CHECKING, Any
 
 from gdnkit._plan import Plan, Precision, kernels
@@ -104,42 +103,6 @@ def kernel_mapping(
 
     check_settings(precision, kernel)
     return mapping(precision, kernel)
-
-
-def accelerate_new_layers(precision: Precision, kernel: str | None) -> None:
-    """Switches each layer as it joins a model, and says so once for each class.
-
-    It does not import transformers, whose settings a program may yet put into the environment.
-    """
-    from torch.nn.modules.module import register_module_module_registration_hook
-
-    from gdnkit._transformers.fallback import Fallback
-    from gdnkit._transformers.families import family_of
-
-    said: set[str] = set()
-    fallback = Fallback()
-
-    def switch(parent: Module, name: str, layer: Module | None) -> None:
-        if name == "layers" and layer is not None and any(map(family_of, layer.modules())):
-            from gdnkit._transformers.attention import update_hook
-
-            update_hook(parent, layer)
-        if family_of(layer) is None or "forward" in vars(layer):
-            return
-        from gdnkit._transformers.forward import FusedForward
-
-        try:
-            forward = FusedForward(layer, precision, kernel, fallback)
-        except ValueError as error:
-            line = f"left {type(layer).__name__} as it is: {error}"
-        else:
-            forward.install()
-            line = f"switched {type(layer).__name__} to the fused layer"
-        if line not in said:
-            said.add(line)
-            print(f"gdnkit: {line}", file=sys.stderr)
-
-    register_module_module_registration_hook(switch)
 
 
 def check_settings(precision: Precision, kernel: str | None) -> None:

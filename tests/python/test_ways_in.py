@@ -2,8 +2,10 @@
 
 import copy
 import importlib.util
+import multiprocessing.spawn
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 import torch
@@ -11,6 +13,7 @@ import transformers
 
 import gdnkit
 from gdnkit import __main__ as launcher
+from gdnkit._transformers.forward import switch_of
 from models import FAMILIES, LAYOUTS, first_layer, needs_transformers, prompt, seeded_model
 from oracle import assert_close, compiled, error
 
@@ -37,6 +40,8 @@ def launch(monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.setitem(sys.modules, "__main__", type(sys)("__main__"))
     monkeypatch.setattr(torch.nn.modules.module, "_global_module_registration_hooks", Hooks())
+    spawn = multiprocessing.spawn
+    monkeypatch.setattr(spawn, "get_preparation_data", spawn.get_preparation_data)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["gdnkit", *map(str, arguments)])
@@ -69,6 +74,19 @@ def test_a_program_runs_on_the_fused_layer(launch, program, tmp_path, monkeypatc
     assert launch("--precision", "reproducible", *program, "model", "--kernel", "logits") == 3
     assert torch.equal(torch.load("logits"), expected)
     assert capsys.readouterr().err.count("gdnkit: switched Qwen3_5GatedDeltaNet") == 1
+
+
+def test_a_spawned_worker_is_switched_too(launch, tmp_path):
+    (tmp_path / "empty.py").touch()
+    sys.path.append(str(tmp_path))
+    assert launch("--precision", "reproducible", "-m", "empty") is None
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+        assert worker.submit(precision_of_a_new_layer).result() == "reproducible"
+
+
+def precision_of_a_new_layer():
+    switch = switch_of(first_layer(seeded_model("qwen3_5")))
+    return switch and switch.plan.precision
 
 
 def test_a_layer_that_cannot_be_switched_is_left_with_one_line(launch, tmp_path, capsys):
