@@ -82,17 +82,18 @@ class Fused(GatedDeltaNetAttention):  # type: ignore[misc]
     def fused_layer(self) -> Layer:
         """Made for each call, since vLLM may reload or offload the weights."""
         assert self.plan is not None
-        norm, convolution = getattr(self, self.norm_name), self.conv1d
+        # A module's __getattr__ is slow enough to show in a decode.
+        norm, convolution = self._modules[self.norm_name], self._modules["conv1d"]
         if norm.eps != self.plan.norm_eps:  # a model may set it on the finished layer
             self.plan = dataclasses.replace(self.plan, norm_eps=norm.eps)
         # On some CPUs vLLM reorders `weight` for its own kernel, and keeps the plain taps here.
         taps = vars(convolution).get("_cpu_unpacked_conv_weight")
-        dt_bias = self.dt_bias
+        dt_bias = self._parameters["dt_bias"]
         weights = {
-            "A_log": self.A_log,
+            "A_log": self._parameters["A_log"],
             "dt_bias": dt_bias.view(-1, self.head_dim) if self.plan.per_channel_gate else dt_bias,
-            "conv_weight": convolution.weight[:, 0] if taps is None else taps,
-            "norm_weight": norm.weight,
+            "conv_weight": convolution._parameters["weight"].squeeze(1) if taps is None else taps,
+            "norm_weight": norm._parameters["weight"],
         }
         return Layer(self.plan, weights)
 
