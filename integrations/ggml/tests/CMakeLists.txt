@@ -16,7 +16,7 @@ function(add_ggml_test name)
   set_tests_properties(ggml.${name} PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 endfunction()
 
-add_executable(ggml_adapter_test adapter_test.cpp ${adapter_objects})
+add_executable(ggml_adapter_test adapter_test.cpp launcher_test.cpp ${adapter_objects})
 target_link_libraries(ggml_adapter_test PRIVATE
   ggml_test_support gdnkit_with_emulator GTest::gtest_main)
 add_ggml_test(adapter ggml_adapter_test --gtest_filter=Adapter*)
