@@ -1,8 +1,12 @@
-"""Runs gdnkit beside its peers, and writes benchmarks.md and benchmarks.svg."""
+"""Runs gdnkit beside its peers, and writes benchmarks.md and benchmarks.svg.
+
+A full run, one without --quick or --filter, also refreshes the plot in docs/.
+"""
 
 import argparse
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -14,6 +18,8 @@ from bench import package, report, training
 from bench.cells import Cell, grid
 from bench.measure import Mismatch, errors, measure
 from bench.peers import Peer, ggml, ort, pytorch, vllm
+
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -30,7 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--ggml", type=Path, metavar="DIR", help="where libggml-cpu.so lies")
     parser.add_argument("--vllm", type=Path, metavar="DIR", help=f"where {vllm.LIBRARY} lies")
     parser.add_argument(
-        "--output", type=Path, metavar="DIR", help="default: docs for a full run, else build"
+        "--output", type=Path, default="build", metavar="DIR", help="for the report; default: build"
     )
     args = parser.parse_args()
     try:
@@ -45,7 +51,6 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--filter: {args.filter!r} matches nothing")
     if args.ggml and not (args.ggml / "libggml-cpu.so").exists():
         parser.error(f"--ggml: found no libggml-cpu.so in {args.ggml}")
-    args.output = args.output or Path("build" if args.quick or args.filter else "docs")
     return args
 
 
@@ -122,12 +127,17 @@ def main() -> None:
         tables += measure_training(args.quick) if args.training else ""
     except Mismatch as error:
         sys.exit(f"bench: {error}")
-    if report.plot(timings, args.output / "benchmarks.svg"):
+    text += report.summary_table(timings)
+    plot, published = args.output / "benchmarks.svg", DOCS / "benchmarks.svg"
+    if report.plot(timings, plot):
         text += "\n![Time per token against the length of the call](benchmarks.svg)\n"
     text += (report.peer_tables(timings) if timings else "") + tables
     (args.output / "benchmarks.md").write_text(text)
     print(text)
     print(f"written to {args.output / 'benchmarks.md'}", file=sys.stderr)
+    if not flags and plot.resolve() != published.resolve():
+        shutil.copyfile(plot, published)
+        print(f"refreshed {published}; paste the summary into performance.md", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,22 @@ from bench.training import Cost
 Timings = dict[Cell, dict[str, float]]  # seconds a call, by peer
 Errors = dict[Cell, dict[str, list[float]]]  # of o and of the states, by peer
 
+# The rows of the table in docs/performance.md, by their cell's name.
+SUMMARY = {
+    "qwen3-next 1x2048 hot threads=1": "prefill of 2048",
+    "qwen3-next 1x2048 hot threads=2": "prefill of 2048",
+    "kimi-linear 1x512 hot threads=1": "KDA, prefill of 512",
+    "qwen3-next 32x1..512 hot threads=2": "4 prompts and 28 decodes",
+    "qwen3-next 1x4 hot threads=1": "4 tokens",
+    "qwen3-next 1x1 cold threads=1": "decode, cold",
+    "qwen3-next 64x1 cold threads=2": "decode of 64, cold",
+    "qwen3-next 1x1 hot threads=1": "decode, hot",
+    "qwen3-next 1x1 hot threads=2": "decode, hot",
+    "qwen3-next bf16 1x2048 hot threads=1": "prefill of 2048",
+    "qwen3-next bf16 1x16 hot threads=1": "16 tokens",
+    "qwen3-next bf16 64x1 cold threads=2": "decode of 64, cold",
+}
+
 
 def introduction(peers: Sequence[Peer], command: str) -> str:
     cpuinfo = Path("/proc/cpuinfo")
@@ -29,6 +45,24 @@ def introduction(peers: Sequence[Peer], command: str) -> str:
     versions = ", ".join(dict.fromkeys(named))
     allocator = ", with tcmalloc" * hasattr(ctypes.CDLL(None), "tc_malloc")
     return f"# Benchmarks\n\nWritten by `{command}` on {cpu}{allocator}.\nVersions: {versions}.\n"
+
+
+def summary_table(timings: Timings) -> str:
+    """Those of the representative cells that were measured; empty if none was."""
+    cells = [cell for name in SUMMARY for cell in timings if str(cell) == name]
+    if not cells:
+        return ""
+    met = dict.fromkeys(name for cell in cells for name in timings[cell])
+    names = sorted(met, key=lambda name: name not in (PRECISE, FAST))
+    rows = (
+        [SUMMARY[str(cell)], "bf16" if cell.bf16_on_cpu else "fp32", str(cell.threads)]
+        + _figures(cell, timings[cell], names)
+        for cell in cells
+    )
+    return (
+        "\n## Summary\n\n"
+        "Microseconds per token and value head. The next section has the method and every cell.\n\n"
+    ) + _table(["call", "type", "threads", *names, "lead"], rows)
 
 
 def peer_tables(timings: Timings) -> str:
@@ -50,7 +84,11 @@ A peer is faster in {sum(lead(times) < 1 for times in timings.values())} of {len
 """
     for title, cells in _groups(timings).items():
         names = list(dict.fromkeys(name for cell in cells for name in timings[cell]))
-        rows = (_row(cell, timings[cell], names) for cell in cells)
+        rows = (
+            [cell.model.name, cell.batch, "cold" if cell.cold else "hot"]
+            + _figures(cell, timings[cell], names)
+            for cell in cells
+        )
         text += f"\n### {title}\n\n" + _table(["model", "batch", "states", *names, "lead"], rows)
     return text
 
@@ -161,12 +199,11 @@ def _groups(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
     return groups
 
 
-def _row(cell: Cell, times: dict[str, float], names: list[str]) -> list[str]:
+def _figures(cell: Cell, times: dict[str, float], names: list[str]) -> list[str]:
     figures = {name: f"{seconds / cell.token_heads * 1e6:.3g}" for name, seconds in times.items()}
     best = min(times, key=times.__getitem__)
     figures[best] = f"**{figures[best]}**"
-    labels = [cell.model.name, cell.batch, "cold" if cell.cold else "hot"]
-    return [*labels, *(figures.get(name, "") for name in names), f"{lead(times):.2f}"]
+    return [*(figures.get(name, "") for name in names), f"{lead(times):.2f}"]
 
 
 def _table(header: list[str], rows: Iterable[list[str]]) -> str:

@@ -63,6 +63,35 @@ def test_the_benchmark_writes_its_tables_and_plot(tmp_path, monkeypatch):
     assert "ORT LinearAttention" in (tmp_path / "benchmarks.svg").read_text()
 
 
+@pytest.mark.parametrize("flags", [[], ["--quick"], ["--filter", "next"], ["--output", "docs"]])
+def test_only_a_full_run_refreshes_the_plot_in_docs(flags, tmp_path, monkeypatch):
+    def made_up(cell, peers, rounds):
+        return {"gdnkit": 1e-6 * cell.token_heads, "ggml": 3e-6 * cell.token_heads}
+
+    docs = tmp_path / "docs"
+    docs.mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(command, "DOCS", docs)
+    monkeypatch.setattr(command, "measure", made_up)
+    for part in "measure_errors", "measure_model", "measure_training":
+        monkeypatch.setattr(command, part, lambda *arguments: "")
+    monkeypatch.setattr(package, "call_overhead", dict)
+    monkeypatch.setattr(sys, "argv", ["", *flags])
+    command.main()
+    written = sorted(path.name for path in docs.iterdir())
+    if "--output" in flags:
+        assert written == ["benchmarks.md", "benchmarks.svg"]
+    else:
+        assert written == ([] if flags else ["benchmarks.svg"])
+        summary = (tmp_path / "build/benchmarks.md").read_text().split("\n## ")[1]
+        assert "| decode, cold | fp32 | 1 | **1** | 3 | 3.00 |" in summary
+
+
+def test_the_summary_names_cells_of_the_grid():
+    assert set(report.SUMMARY) <= set(map(str, cells.grid(quick=False)))
+    assert report.summary_table({Cell(MODELS[0], (3,)): {"gdnkit": 1, "ggml": 2}}) == ""
+
+
 def stand_in_for_vllm(calls):
     """gdnkit behind the arguments of vLLM's two kernels, which take a minute to build."""
 
