@@ -16,7 +16,8 @@ from tqdm import tqdm
 
 from bench import package, report, training
 from bench.cells import Cell, grid
-from bench.measure import Mismatch, errors, measure
+from bench.compare import Mismatch
+from bench.measure import errors, measure
 from bench.peers import Peer, ggml, ort, pytorch, vllm
 
 DOCS = Path(__file__).parents[1] / "docs"

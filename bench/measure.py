@@ -8,14 +8,11 @@ import torch
 from torch import Tensor
 
 from bench.cells import Cell, make_work
+from bench.compare import Mismatch, distance
 from bench.peers import Peer, pytorch
 
 _TURN_SECONDS = 0.015
 _LONG_SECONDS = 1.0  # a call that takes this long is timed once
-
-
-class Mismatch(Exception):
-    """A peer's results are not gdnkit's, so comparing their speeds would mean nothing."""
 
 
 def measure(cell: Cell, peers: Sequence[Peer], rounds: int) -> dict[str, float]:
@@ -59,13 +56,6 @@ def errors(cell: Cell, peers: Sequence[Peer]) -> dict[str, list[float]]:
             job.steps[0]()
             found[peer.name] = list(map(distance, job.results(), expected))
     return found
-
-
-def distance(found: Tensor, wanted: Tensor) -> float:
-    """||found - wanted|| / ||wanted||."""
-    # By rows first: one fp32 sum of millions of squares loses digits.
-    error, size = (x.norm(dim=-1).double().norm() for x in (found.float() - wanted, wanted))
-    return float(error / size)
 
 
 def settle() -> None:

@@ -12,7 +12,7 @@ import torch
 import transformers
 
 import gdnkit
-from bench.measure import Mismatch, distance
+from bench.compare import Mismatch, distance
 
 _PRECISE, _FAST = "with accelerate", "with accelerate, fast"
 

@@ -10,7 +10,7 @@ import torch
 from transformers.models.qwen3_5.modeling_qwen3_5 import torch_chunk_gated_delta_rule
 
 import gdnkit
-from bench.measure import Mismatch, distance
+from bench.compare import Mismatch, distance
 from bench.package import seeded_model
 
 KEY_HEADS, VALUE_HEADS, DIM = 16, 32, 128

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from bench.compare import Mismatch, distance
 from bench.gpu import ours
 from bench.gpu.cases import Case, Implementation, Tensors, make_tensors
 from bench.gpu.device import Device
@@ -18,10 +19,6 @@ RESULTS = "o", "state", "history of q", "history of k", "history of v"
 TOLERANCE = 3e-2  # for 16-bit products
 ROUNDS = 7
 ROUND_MILLISECONDS = 20
-
-
-class Mismatch(Exception):
-    """The results are wrong, so the time would mean nothing."""
 
 
 def measure(device: Device, case: Case, implementation: Implementation) -> Record:
@@ -87,8 +84,7 @@ def _expected(case: Case, tensors: Tensors, rolls_back: bool) -> Sequence[Tensor
 
 def _compare(results: Sequence[Tensor], expected: Sequence[Tensor]) -> None:
     for name, (found, wanted) in zip(RESULTS, zip(results, expected, strict=True), strict=False):
-        wanted = wanted.to(found.device).float()
-        error = float(torch.dist(found.float(), wanted) / wanted.norm())
+        error = distance(found, wanted.to(found.device).float())
         if not error <= TOLERANCE:
             raise Mismatch(f"{name} is off by {error:.1e}")
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 
-from bench.measure import Mismatch
+from bench.compare import Mismatch
 from bench.package import seeded_model
 from bench.vllm_engine import probe
 from bench.vllm_engine.process import Engine
@@ -129,4 +129,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except Mismatch as error:
+        sys.exit(f"bench: {error}")

@@ -46,7 +46,8 @@ def main() -> Any:
     if options.is_module:
         names = runpy.run_module(program, run_name="__main__", alter_sys=True)
     elif is_script:
-        sys.path[0] = str(Path(program).resolve().parent)
+        if not getattr(sys.flags, "safe_path", False):  # with -P, the first entry is not ours
+            sys.path[0] = str(Path(program).resolve().parent)
         names = runpy.run_path(str(Path(program).absolute()), run_name="__main__")
     else:
         return commands[program].load()()

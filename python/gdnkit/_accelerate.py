@@ -58,7 +58,7 @@ def accelerate(
 ) -> Acceleration:
     """Runs everything between each linear-attention layer's projections as one gdnkit call.
 
-    It changes only this model. Weights, caches and `state_dict` stay as they are. A call that
+    It switches only this model. Weights, caches and `state_dict` stay as they are. A call that
     finds a part of the layer changed or watched, or may need gradients on a GPU, runs the original
     code with one warning.
     """

@@ -133,7 +133,7 @@ def _as_stored(plan: Plan, state: Tensor) -> Tensor:
 
 def _terms(plan: Plan, sequences: int) -> dict[str, Any]:
     """What all ranks must have in common. Each may have its own device and kernel."""
-    terms = {f"plan.{name}": value for name, value in plan.__getstate__().items()}
+    terms = {f"plan.{name}": value for name, value in dataclasses.asdict(plan).items()}
     del terms["plan.device"], terms["plan.kernel"]
     scale = plan.key_dim**-0.5 if plan.scale is None else plan.scale
     terms["plan.scale"] = f"{float(scale):.7g}"

@@ -23,6 +23,10 @@ def inputs(batch=2, length=20, key_heads=2, value_heads=4, key_dim=16, value_dim
     }
 
 
+def packed(length):
+    return {name: value[0] for name, value in inputs(batch=1, length=length).items()}
+
+
 def recurrence(q, k, v, g, beta, initial_state=None, scale=None):
     """The outputs, and the states [B, T + 1, Hv, K, V] before and after every token."""
     q, k, v, g, beta = (torch.as_tensor(x).double() for x in (q, k, v, g, beta))

@@ -159,9 +159,11 @@ def test_models_that_cannot_be_switched(monkeypatch):
     with pytest.raises(ValueError, match="hidden_act 'gelu'"):
         gdnkit.accelerate(model)
     assert "forward" not in vars(first_layer(model))
-    monkeypatch.setattr("gdnkit._transformers.forward.transformers.__version__", "5.16.1")
+    monkeypatch.setattr("gdnkit._transformers.release.transformers.__version__", "5.16.1")
     with pytest.raises(ValueError, match="transformers: found 5.16.1, expected 5.17"):
         gdnkit.accelerate(model)
+    with pytest.raises(ValueError, match="transformers: found 5.16.1, expected 5.17"):
+        gdnkit.kernel_mapping()
 
 
 @pytest.mark.usefixtures("no_grad")

@@ -14,7 +14,7 @@ import torch
 import gdnkit
 from bench.gpu.device import opened, why_unavailable
 from gdnkit import _gpu
-from oracle import assert_close, inputs, recurrence
+from oracle import assert_close, inputs, packed, recurrence
 
 SIZES = {"key_heads": 2, "value_heads": 4, "key_dim": 16, "value_dim": 24}
 LAYER = SIZES | {"conv_width": 4, "gated_norm": True, "qk_l2norm": True}
@@ -86,10 +86,6 @@ def new_memory_holds_nan():
     torch.use_deterministic_algorithms(True, warn_only=True)
     yield
     torch.use_deterministic_algorithms(False)
-
-
-def packed(length):
-    return {name: value[0] for name, value in inputs(batch=1, length=length).items()}
 
 
 def layer_operands(length):

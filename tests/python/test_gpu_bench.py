@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 
+from bench.compare import Mismatch
 from bench.gpu import __main__ as command
 from bench.gpu import ours
 from bench.gpu.cases import CASES, TINY_CASES
 from bench.gpu.device import opened, why_unavailable
-from bench.gpu.measure import Mismatch, measure
+from bench.gpu.measure import measure
 
 pytestmark = pytest.mark.skipif(bool(why_unavailable("emulator")), reason="needs the emulator")
 

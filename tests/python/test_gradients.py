@@ -8,7 +8,7 @@ from torch.nn.functional import conv1d, silu, softplus
 from torch.utils.checkpoint import checkpoint
 
 import gdnkit
-from oracle import CPU_KERNELS, assert_close, compiled, inputs, recurrence
+from oracle import CPU_KERNELS, assert_close, compiled, inputs, packed, recurrence
 
 SIZES = {"key_heads": 2, "value_heads": 4, "key_dim": 16, "value_dim": 24}
 BACKWARD_KERNELS = [name for name in CPU_KERNELS if not name.endswith("recurrent")]
@@ -190,7 +190,7 @@ LAYER = gdnkit.Plan(**SIZES, qk_l2norm=True, conv_width=3, gated_norm=True)
 
 
 def layer_operands():
-    x = {name: value[0] for name, value in inputs(batch=1, length=12).items()}
+    x = packed(12)
     x |= {"z": torch.randn(12, 4, 24), "norm_weight": torch.randn(4, 24)}
     x |= {"conv_weight": torch.randn(160, 3), "conv_bias": torch.randn(160)}
     return x | {"state": torch.randn(5, 4, 16, 24), "history": torch.randn(5, 160, 2)}
@@ -258,6 +258,16 @@ def test_what_has_no_gradient_or_is_wrong_is_named_and_nothing_is_written(change
     with pytest.raises((TypeError, ValueError), match=message):
         LAYER.run(**x | {"q": x["q"].requires_grad_(), "pool": pool} | change)
     assert torch.equal(pool.state, before[0]) and torch.equal(pool.history, before[1])
+
+
+@pytest.mark.parametrize("side", ["state_in", "state_out"])
+def test_slots_may_name_one_side_alone(side):
+    plan, x, states = gdnkit.Plan(**SIZES), packed(5), torch.randn(3, 4, 16, 24)
+    plain, tracked = states.clone(), states.clone()
+    expected = plan.run(**x, **{side: plain}, slots=[2])
+    x["v"].requires_grad_()
+    assert_close(plan.run(**x, **{side: tracked}, slots=[2]).detach(), expected)
+    assert_close(tracked.detach(), plain)
 
 
 def test_the_other_calls_have_no_gradient():

@@ -11,7 +11,8 @@ import gdnkit
 from bench import __main__ as command
 from bench import cells, package, report
 from bench.cells import Cell, Model, make_work
-from bench.measure import Mismatch, errors, measure
+from bench.compare import Mismatch
+from bench.measure import errors, measure
 from bench.peers import ort, pytorch, vllm
 from models import seeded_model
 from oracle import CPU_KERNELS, assert_close

@@ -13,15 +13,11 @@ from safetensors import safe_open
 from torch.nn.functional import conv1d, rms_norm, silu
 
 import gdnkit
-from oracle import CPU_KERNELS, assert_close, inputs, recurrence
+from oracle import CPU_KERNELS, assert_close, inputs, packed, recurrence
 
 SIZES = {"key_heads": 2, "value_heads": 4, "key_dim": 16, "value_dim": 24}
 CHANNELS = 2 * 2 * 16 + 4 * 24
 CASES = sorted((Path(__file__).parents[1] / "cases").glob("*.safetensors"))
-
-
-def packed(length):
-    return {name: value[0] for name, value in inputs(batch=1, length=length).items()}
 
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)

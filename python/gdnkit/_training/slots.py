@@ -48,8 +48,10 @@ class Slots:
     def _listed(self, fields: dict[str, Any], name: str, buffers: tuple[str, str]) -> Tensor | None:
         given = [fields[buffer] for buffer in buffers if buffer in fields]
         counts = [(each[0] if isinstance(each, tuple) else each).shape[0] for each in given]
+        if not counts:
+            return None
         if name not in fields:
-            if counts and min(counts) < self._sequences:
+            if min(counts) < self._sequences:
                 raise ValueError(
                     f"{buffers[0]}: found {min(counts)} slots, expected at least "
                     f"{self._sequences}, or {name}"

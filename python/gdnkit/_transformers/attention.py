@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 import transformers
-from packaging.version import Version
 
 from gdnkit._tracing import is_compiling
 from gdnkit._transformers.families import family_of
 from gdnkit._transformers.forward import switch_of
 from gdnkit._transformers.packing import bounds_of_samples, is_packed
+from gdnkit._transformers.release import is_at_least
 
-_ALL_PARTS_KNOW_OF_SAMPLES = Version(transformers.__version__).release >= (5, 26)
+_ALL_PARTS_KNOW_OF_SAMPLES = is_at_least("5.26")
 
 
 def update_hook(model: Any, layers: Any) -> None:
@@ -63,7 +63,7 @@ def keep_apart(model: Any, arguments: tuple[Any, ...], keywords: dict[str, Any])
 
 
 def _check_parts(config: Any) -> None:
-    """GLM's indexed attention and Qwen4-Exp's per-layer embeddings once took a row for a sample."""
+    """Before 5.26, GLM's indexed attention and Qwen4-Exp's embeddings take a row for a sample."""
     if _ALL_PARTS_KNOW_OF_SAMPLES:
         return
     if config.model_type == "glm5_next_text" or getattr(config, "ple_layer_ids", None):

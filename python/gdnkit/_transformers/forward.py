@@ -5,13 +5,11 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import transformers
-from packaging.version import Version
-
 from gdnkit._plan import Precision
 from gdnkit._transformers.fallback import Fallback, Obstacle, tell
 from gdnkit._transformers.fused import first_plan, fused_forward
 from gdnkit._transformers.offload import forward_slot
+from gdnkit._transformers.release import check_release
 
 _REPLICATE = "_replicate_for_data_parallel"
 
@@ -101,8 +99,7 @@ class _UnlessSwitched:
 
 
 def _check_supported(layer: Any) -> None:
-    if Version(transformers.__version__).release < (5, 17):
-        raise ValueError(f"transformers: found {transformers.__version__}, expected 5.17 or later")
+    check_release()
     if layer.activation not in ("silu", "swish"):
         raise ValueError(
             f"model: found hidden_act {layer.activation!r} in {type(layer).__name__}, "

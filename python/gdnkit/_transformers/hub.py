@@ -13,6 +13,7 @@ from gdnkit._transformers.fallback import Fallback, Obstacle, tell
 from gdnkit._transformers.families import FAMILIES, modeling_module
 from gdnkit._transformers.fused import fused_forward
 from gdnkit._transformers.packing import is_packed
+from gdnkit._transformers.release import check_release
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Repository:
 
 
 def mapping(precision: Precision, kernel: str | None) -> dict[str, dict[str, Repository]]:
+    check_release()
     repository, names = Repository(precision, kernel), set()
     for folder, name in FAMILIES:
         if importlib.util.find_spec(f"transformers.models.{folder}") is not None:
