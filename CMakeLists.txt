@@ -1,7 +1,14 @@
 cmake_minimum_required(VERSION 3.22)
-project(gdnkit VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "Gated DeltaNet kernels")
+project(gdnkit VERSION 0.2.0 LANGUAGES C CXX DESCRIPTION "Gated DeltaNet kernels")
 
-option(GDNKIT_OPENMP "Take threads from OpenMP where it is found" ON)
+if(MSVC)
+  message(FATAL_ERROR "gdnkit: the kernels need GCC or Clang. Build the DLL with MinGW-w64, and link "
+    "that from MSVC.")
+endif()
+
+# An engine on Windows seldom shares MinGW's OpenMP, which would be one more DLL to ship.
+string(COMPARE NOTEQUAL "${CMAKE_SYSTEM_NAME}" Windows openmp_by_default)
+option(GDNKIT_OPENMP "Take threads from OpenMP where it is found" ${openmp_by_default})
 option(GDNKIT_TOOLS "Build the gdnkit command and the GPU emulator" OFF)
 option(GDNKIT_TESTS "Build the tests and examples" OFF)
 option(GDNKIT_FUZZ "With GDNKIT_TESTS, clang and a sanitizer: build the fuzzers" OFF)
@@ -26,6 +33,14 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wshadow>")
 if(GDNKIT_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Werror>")
+endif()
+
+if(MINGW)
+  add_link_options(-static)  # so that programs and the DLL need only Windows' own DLLs
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    # GCC spills wide vectors with aligned moves, to a stack that on Windows it does not align.
+    add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wa,-muse-unaligned-vector-move>")
+  endif()
 endif()
 
 if(GDNKIT_FUZZ)

@@ -9,6 +9,10 @@ install(EXPORT gdnkit NAMESPACE gdnkit:: FILE gdnkit-config.cmake DESTINATION ${
 write_basic_package_version_file(gdnkit-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/gdnkit-config-version.cmake DESTINATION ${package_dir})
 
+if(WIN32 AND BUILD_SHARED_LIBS)  # from which MSVC's `lib` makes an import library of its own kind
+  install(FILES ${PROJECT_BINARY_DIR}/gdnkit.def TYPE LIB)
+endif()
+
 if(TARGET gdnkit_command)
   install(TARGETS gdnkit_command OPTIONAL)
 endif()

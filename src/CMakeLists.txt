@@ -21,8 +21,8 @@ if(GDNKIT_OPENMP)
   find_package(OpenMP QUIET COMPONENTS CXX)
 endif()
 if(GDNKIT_OPENMP AND OpenMP_CXX_FOUND)
-  target_sources(gdnkit_objects PRIVATE api/fork.cpp)
-  set_source_files_properties(api/shares.cpp PROPERTIES
+  target_sources(gdnkit_objects PRIVATE api/threads/fork.cpp api/threads/openmp_team.cpp)
+  set_source_files_properties(api/threads/openmp_team.cpp PROPERTIES
     COMPILE_FLAGS "${OpenMP_CXX_FLAGS}" INCLUDE_DIRECTORIES "${OpenMP_CXX_INCLUDE_DIRS}")
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     list(APPEND runtime_libraries ${OpenMP_CXX_LIB_NAMES})  # their paths hold GCC's version
@@ -30,7 +30,12 @@ if(GDNKIT_OPENMP AND OpenMP_CXX_FOUND)
     list(APPEND runtime_libraries ${OpenMP_CXX_LIBRARIES})
   endif()
 else()
-  message(STATUS "gdnkit: without OpenMP, threads come only from the caller")
+  message(STATUS "gdnkit: without OpenMP, so with a team of threads of its own")
+  target_sources(gdnkit_objects PRIVATE api/threads/own_team.cpp)
+  # An object of its own, which the preload library replaces.
+  set_source_files_properties(api/threads/own_team.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  find_package(Threads REQUIRED)
+  list(APPEND runtime_libraries ${CMAKE_THREAD_LIBS_INIT})
 endif()
 
 # GDNKIT_LIBRARIES lists the libraries made of those objects. A GPU directory gives them its
@@ -53,7 +58,19 @@ endforeach()
 
 set_target_properties(gdnkit PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-if(BUILD_SHARED_LIBS AND NOT APPLE AND NOT WIN32)
+if(BUILD_SHARED_LIBS AND WIN32)
+  # By a list, since dllexport would also export from each program that links the same objects.
+  set(header ${PROJECT_SOURCE_DIR}/include/gdnkit/gdn.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  file(READ ${header} declarations)
+  string(REGEX MATCHALL "\nGDN_API [^(]*" exports "${declarations}")
+  list(TRANSFORM exports REPLACE ".* " "  ")
+  list(JOIN exports "\n" exports)
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/gdnkit.def
+    CONTENT "LIBRARY gdnkit.dll\nEXPORTS\n${exports}\n")
+  target_sources(gdnkit PRIVATE ${PROJECT_BINARY_DIR}/gdnkit.def)
+  set_target_properties(gdnkit PROPERTIES PREFIX "")
+elseif(BUILD_SHARED_LIBS AND NOT APPLE)
   # Hidden visibility alone lets instances of the standard library's templates through.
   target_link_options(gdnkit PRIVATE
     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)

@@ -10,8 +10,8 @@ add_executable(gdnkit_command
   cli/llama.cpp cli/main.cpp cli/output.cpp cli/run.cpp cli/target.cpp
   diagnose/diagnose.cpp diagnose/mistakes.cpp diagnose/regions.cpp diagnose/simulate.cpp)
 set_target_properties(gdnkit_command PROPERTIES OUTPUT_NAME gdnkit)
-# From the library's sources it takes only the table of tuning choices.
-set_source_files_properties(bench/tuning.cpp PROPERTIES
+# From the library's sources it takes only its threads and the table of tuning choices.
+set_source_files_properties(bench/machine.cpp bench/tuning.cpp PROPERTIES
   INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(gdnkit_command PRIVATE
   gdnkit_harness CLI11::CLI11 nlohmann_json::nlohmann_json)
@@ -30,11 +30,3 @@ target_compile_options(gdnkit_command PRIVATE -O0)
 set_source_files_properties(bench/machine.cpp bench/measure.cpp bench/timing.cpp
   diagnose/diagnose.cpp diagnose/regions.cpp diagnose/simulate.cpp
   PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
-
-# The limits are measured on the threads that the library runs on.
-if(GDNKIT_OPENMP)
-  find_package(OpenMP QUIET COMPONENTS CXX)
-endif()
-if(GDNKIT_OPENMP AND OpenMP_CXX_FOUND)
-  target_link_libraries(gdnkit_command PRIVATE OpenMP::OpenMP_CXX)
-endif()

@@ -17,10 +17,11 @@
 #include <stdint.h>
 
 #define GDN_VERSION_MAJOR 0
-#define GDN_VERSION_MINOR 1
+#define GDN_VERSION_MINOR 2
 #define GDN_VERSION_PATCH 0
 
-#if defined(__GNUC__)
+/* On Windows the build exports these by name, and a caller needs no dllimport. */
+#if defined(__GNUC__) && !defined(_WIN32)
 #define GDN_API __attribute__((visibility("default")))
 #else
 #define GDN_API
@@ -338,13 +339,14 @@ typedef struct gdn_context {
   void* workspace; /* on the plan's device; any alignment, any contents */
   size_t workspace_bytes;
 
-  /* CPU. The work is cut into at most `threads` shares; the default, 0, is OpenMP's setting. */
+  /* CPU. The work is cut into at most `threads` shares. The default, 0, is OpenMP's setting, or in
+   * a build without OpenMP, OMP_NUM_THREADS or else the number of cores. */
   int32_t threads;
   /* The default, GDN_ALL_SHARES, does the whole call. A caller that is already inside its own
    * workers has each pass its index here, with the same call and `threads`. They may pass one
    * workspace or one each. */
   int32_t share;
-  gdn_parallel_for parallel_for; /* runs the shares in place of OpenMP; optional */
+  gdn_parallel_for parallel_for; /* runs the shares in place of gdnkit's threads; optional */
   void* user_data;
 
   /* GPU */
@@ -382,8 +384,8 @@ GDN_API gdn_status gdn_workspace_size(const gdn_plan* plan, const gdn_limits* li
                                       size_t* bytes);
 GDN_API gdn_status gdn_journal_size(const gdn_plan* plan, const gdn_limits* limits, size_t* bytes);
 
-/* None of the functions below allocates or waits for a GPU. A refused call has written nothing
- * outside the workspace. */
+/* None of the functions below waits for a GPU, or allocates other than to start its threads once.
+ * A refused call has written nothing outside the workspace. */
 
 /* Prefill and decode: the recurrence, with the convolution and the norm if the plan has them.
  * In a tree, state_out receives the state after the sequence's last token. */

@@ -12,7 +12,7 @@ endif()
 
 if(NOT GDNKIT_GGML_ROOT)
   add_test(NAME ggml.needs_llama_cpp COMMAND ${CMAKE_COMMAND} -E echo
-    "Skipped: no GDNKIT_GGML_ROOT. See \"Tests\" in docs/llama-cpp.md.")
+    "Skipped: no GDNKIT_GGML_ROOT. See \"Tests\" in CONTRIBUTING.md.")
   set_tests_properties(ggml.needs_llama_cpp PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
   return()
 endif()

@@ -6,7 +6,6 @@
 #include <limits>
 #include <locale>
 #include <new>
-#include <span>
 #include <sstream>
 #include <string_view>
 

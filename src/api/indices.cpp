@@ -36,7 +36,7 @@ bool check_parents(const Problem& problem) {
     const Sequence sequence = problem.sequence(n);
     for (int64_t token = 0; token < sequence.length; ++token) {
       const int64_t parent = problem.parent(sequence, token);
-      if (parent < -1 || parent >= token) {
+      if (!is_valid_parent(parent, token)) {
         return refuse("parent_ids[", sequence.start + token, "]: found ", parent, " for token ",
                       token, " of sequence ", n, ", expected -1 or an earlier token");
       }

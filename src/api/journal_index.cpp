@@ -90,7 +90,7 @@ bool is_sound(const Journal& journal, const JournalSequence& entry, int64_t star
   }
   for (int64_t token = 0; token < entry.length; ++token) {
     const int32_t parent = journal.parent(start + token);
-    if (parent < -1 || parent >= token) return false;
+    if (!is_valid_parent(parent, token)) return false;
   }
   return true;
 }
@@ -127,7 +127,7 @@ bool check_sequence(const Problem& commit, int64_t n, const JournalSequence& ent
 }  // namespace
 
 void write_journal_index(const Problem& verify, std::span<const int64_t> snapshot_order) {
-  const Journal journal(verify.journal, verify.options, verify.sequences, verify.tokens);
+  const Journal journal = new_journal(verify);
   journal.header() = {journal_signature(verify.options), verify.sequences, verify.tokens, 0};
   for (int64_t n = 0; n < verify.sequences; ++n) {
     const Sequence sequence = verify.sequence(n);

@@ -4,8 +4,8 @@
 #include "api/indices.hpp"
 #include "api/journal_index.hpp"
 #include "api/padding.hpp"
-#include "api/shares.hpp"
 #include "api/structs.hpp"
+#include "api/threads/shares.hpp"
 #include "api/workspace.hpp"
 
 namespace gdn {

@@ -23,7 +23,10 @@ gdn_status force(const Kernel& kernel, const char* argument, const char* reason,
   if (const char* why = kernel.backend->why_unavailable()) {
     return fail(GDN_UNAVAILABLE, argument, ": ", kernel.name, " is unavailable: ", why);
   }
-  if (const char* why = why_unsupported(kernel, request.options)) {
+  // Every available kernel takes a precise plan. A matrix unit then leaves the work to its base.
+  const bool defers =
+      kernel.backend->base != nullptr && request.options.precision == GDN_PRECISION_PRECISE;
+  if (const char* why = defers ? nullptr : why_unsupported(kernel, request.options)) {
     return fail(GDN_UNSUPPORTED, argument, ": ", kernel.name, " cannot serve this plan: ", why);
   }
   request.forced = &kernel;

@@ -48,12 +48,13 @@ bool need(const char* name, const gdn_view& view, const char* why) {
   return is_present(view) || refuse(name, ": found no view, expected one", why);
 }
 
-bool check_snapshot_buffers(const gdn_call& call) {
+bool check_snapshot_buffers(const Operation& operation, const gdn_call& call) {
   if (!is_present(call.snapshot_at) || call.snapshot_at.shape[0] == 0) return true;
   for (const Operand& operand : kOperands) {
     if (operand.role == Role::kSnapshotSlots && is_present(operand.view(call))) return true;
   }
-  return need("snapshots", call.snapshots, first_of(kSnapshots).if_present);
+  const char* name = operation.id == GDN_OPERATION_CONVOLVE ? "v_conv.snapshots" : "snapshots";
+  return need(name, {}, first_of(kSnapshots).if_present);
 }
 
 bool is_pool(const gdn_view& in, const gdn_view& out) {
@@ -120,7 +121,7 @@ bool check_presence(const Options& options, const Operation& operation, const gd
                     operand.features != 0 ? first_of(operand.features).if_present : "");
     }
   }
-  return !uses(operation, kSnapshotAt) || check_snapshot_buffers(call);
+  return !uses(operation, kSnapshotAt) || check_snapshot_buffers(operation, call);
 }
 
 }  // namespace gdn

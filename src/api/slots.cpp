@@ -1,6 +1,7 @@
 #include "api/slots.hpp"
 
 #include <algorithm>
+#include <span>
 #include <tuple>
 
 #include "api/error.hpp"

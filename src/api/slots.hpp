@@ -1,8 +1,6 @@
 // Which slots a call may name, and which of its uses of one slot exclude each other.
 #pragma once
 
-#include <span>
-
 #include "core/problem.hpp"
 
 namespace gdn {

@@ -1,8 +1,8 @@
 #include "api/workspace.hpp"
 
-#include "api/shares.hpp"
 #include "api/sizes.hpp"
 #include "api/structs.hpp"
+#include "api/threads/shares.hpp"
 #include "core/journal.hpp"
 
 namespace gdn {
@@ -43,7 +43,8 @@ WorkspaceLayout::WorkspaceLayout(const gdn_plan& plan, const gdn_limits& limits)
   const int64_t blocks = round_up(plan.options.value_dim, kColumnBlock) / kColumnBlock;
   int64_t pieces = limits.sequences * plan.options.value_heads * blocks;
   // A backward pass can also cut a sequence into stretches.
-  if (limits.backward != 0) pieces += limits.tokens / kColumnBlock * plan.options.key_heads;
+  constexpr int kTokensPerShare = 32;
+  if (limits.backward != 0) pieces += limits.tokens / kTokensPerShare * plan.options.key_heads;
   threads_ = limits.threads;
   shares_ = static_cast<int>(std::clamp<int64_t>(pieces, 1, threads_));
   slot_uses_bytes_ = max_slot_uses(limits.sequences, limits.snapshots) * sizeof(SlotUse);
@@ -52,8 +53,7 @@ WorkspaceLayout::WorkspaceLayout(const gdn_plan& plan, const gdn_limits& limits)
   if (limits.backward == 0) return;
   gdn_limits of_shares = limits;
   of_shares.threads = shares_;
-  if (limits.max_seqlen == 0 || limits.max_seqlen > limits.tokens)
-    of_shares.max_seqlen = limits.tokens;
+  of_shares.max_seqlen = longest_sequence(limits);
   backward_bytes_ =
       static_cast<uint64_t>(std::min(plan.backward().bytes(plan.options, of_shares), 0x1p63));
 }

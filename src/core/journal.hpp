@@ -2,7 +2,7 @@
 // the convolution's raw inputs. Any kernel of a device can commit what another one verified.
 #pragma once
 
-#include "core/options.hpp"
+#include "core/problem.hpp"
 
 namespace gdn {
 
@@ -135,5 +135,11 @@ class Journal {
   int64_t parents_ = 0, keys_ = 0, updates_ = 0, decays_ = 0;
   int64_t raw_[kQkvCount] = {};
 };
+
+// The journal that a verify is writing; in other calls, none.
+inline Journal new_journal(const Problem& problem) {
+  return {problem.operation.writes_journal ? problem.journal : nullptr, problem.options,
+          problem.sequences, problem.tokens};
+}
 
 }  // namespace gdn

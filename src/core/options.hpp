@@ -38,6 +38,11 @@ struct Options {
     return squares < least * least ? least * least : squares;
   }
 
+  // What multiplies the sigmoid of a raw beta.
+  [[nodiscard]] GDN_HOST_DEVICE float beta_range() const {
+    return beta_form == GDN_BETA_FORM_2SIGMOID ? 2.0F : 1.0F;
+  }
+
   // A group is the value heads that read one key head.
   [[nodiscard]] GDN_HOST_DEVICE int group_size() const { return value_heads / key_heads; }
 

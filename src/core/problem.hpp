@@ -10,6 +10,16 @@ namespace gdn {
 // Far beyond any memory, yet low enough that no size computed from it overflows.
 constexpr int64_t kMaxTokens = int64_t{1} << 36;
 
+// A token's parent is an earlier token of its sequence, or -1 for the incoming state.
+GDN_HOST_DEVICE constexpr bool is_valid_parent(int64_t parent, int64_t token) {
+  return parent >= -1 && parent < token;
+}
+
+inline int64_t longest_sequence(const gdn_limits& limits) {
+  const bool bounded = limits.max_seqlen > 0 && limits.max_seqlen < limits.tokens;
+  return bounded ? limits.max_seqlen : limits.tokens;
+}
+
 struct Conv {
   Tensor weight, bias, history_in, history_out, snapshots, output;
 
@@ -143,6 +153,13 @@ struct Problem : Batch, Inputs, Parents, SnapshotList, Gradients {
 
   [[nodiscard]] bool has_compact_states() const {
     return state_in.is_compact() || state_out.is_compact() || snapshots.is_compact();
+  }
+
+  [[nodiscard]] bool normalizes() const { return options.gated_norm && o; }
+
+  // Whether a snapshot overwrites the state that its sequence reads, and so has to come last.
+  [[nodiscard]] bool overwrites_state(int64_t slot, int64_t read_slot) const {
+    return slot == read_slot && snapshots.is(state_in);
   }
 
   [[nodiscard]] bool writes_state(const Sequence& sequence) const {

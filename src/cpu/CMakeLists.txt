@@ -9,9 +9,12 @@ foreach(isa AVX2 AVX512)
       COMPILE_DEFINITIONS GDN_WITHOUT_${isa})
   endif()
 endforeach()
+set(matrix_sources matrix/amx.cpp matrix/avx512_bf16.cpp matrix/neon_bf16.cpp)
 target_sources(gdnkit_objects PRIVATE features.cpp kernels.cpp partition.cpp segments.cpp
-  ${isa_sources}
-  matrix/amx.cpp matrix/avx512_bf16.cpp matrix/neon_bf16.cpp)
+  ${isa_sources} ${matrix_sources})
+# Each switches instruction sets on for itself.
+set_property(SOURCE ${isa_sources} ${matrix_sources} matrix/amx_model.cpp
+  TARGET_DIRECTORY gdnkit_objects PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(TARGET gdnkit_with_emulator)
   target_sources(gdnkit_with_emulator PRIVATE matrix/amx_model.cpp)

@@ -22,7 +22,7 @@ TaskQueue::TaskQueue(const Problem& problem, Lengths lengths, const Share& share
     : problem_(problem), lengths_(lengths) {
   const Options& options = problem.options;
   // The norm needs a whole head's output, and a compact slot has one log for all its columns.
-  const bool whole_heads = (options.gated_norm && problem.o) || problem.has_compact_states();
+  const bool whole_heads = problem.normalizes() || problem.has_compact_states();
   blocks_per_head_ = whole_heads ? 1 : (options.value_dim + kColumnBlock - 1) / kColumnBlock;
   blocks_per_atom_ = updates_shared_history(problem) ? blocks_per_head_ * options.group_size() : 1;
   atoms_per_sequence_ = options.value_heads * blocks_per_head_ / blocks_per_atom_;

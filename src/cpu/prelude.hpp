@@ -12,13 +12,13 @@
 #include <utility>
 
 #include "core/compact.hpp"
+#include "core/float_mode.hpp"
 #include "core/journal.hpp"
 #include "core/kernel.hpp"
 #include "core/snapshots.hpp"
 #include "core/tree_order.hpp"
 #include "cpu/arena.hpp"
 #include "cpu/backends.hpp"
-#include "cpu/float_mode.hpp"
 #include "cpu/partition.hpp"
 #include "cpu/prefetcher.hpp"
 #include "cpu/segments.hpp"

@@ -98,7 +98,7 @@ struct Gates {
 
   [[nodiscard]] GDN_DEVICE float strength(const Options& options) const {
     if (options.beta_form == GDN_BETA_FORM_GIVEN) return beta.value();
-    return (options.beta_form == GDN_BETA_FORM_2SIGMOID ? 2.0F : 1.0F) * sigmoid(beta.value());
+    return options.beta_range() * sigmoid(beta.value());
   }
 
  private:

@@ -70,7 +70,7 @@ class Launcher {
     if (!some_chunked && room.passes.count() == 1 && is_plain_decode(problem_)) {
       const PatchShape shape = decode_shape(problem_, queue_.device, tuning_);
       return launch_decode(queue_, problem_, shape, self_check(self_checked, shape),
-                           normalizes() ? room.unnormalized : Tensor{});
+                           problem_.normalizes() ? room.unnormalized : Tensor{});
     }
     if (some_chunked) ChunkedLauncher<Runtime>(queue_, problem_, tuning_, workspace_).run();
     if (!problem_.cu_seqlens && schedule_.takes_chunks(problem_.longest)) return write_histories();
@@ -82,7 +82,7 @@ class Launcher {
     for (int64_t index = 0; index < room.passes.count(); ++index) {
       const TokenPass tokens = {room.passes.at(index), has_trees()};
       recur(room, tokens, self_checked);
-      finish(tokens, room.unnormalized, normalizes() ? longest : 0,
+      finish(tokens, room.unnormalized, problem_.normalizes() ? longest : 0,
              index + 1 == room.passes.count());
     }
   }
@@ -126,8 +126,6 @@ class Launcher {
     queue_.template run<CheckKernel>(args, CheckKernel::grid(args));
   }
 
-  [[nodiscard]] bool normalizes() const { return options_.gated_norm && problem_.o; }
-
   [[nodiscard]] SelfCheck self_check(bool needed, const PatchShape& shape) const {
     return {{problem_, status_word_},
             schedule_.entries,
@@ -146,8 +144,8 @@ class Launcher {
                                      .state_in = problem_.state_in,
                                      .state_out = problem_.state_out,
                                      .kept = room.kept,
-                                     .o = normalizes() ? room.unnormalized : problem_.o,
-                                     .first_output = normalizes() ? tokens.pass.first : 0,
+                                     .o = problem_.normalizes() ? room.unnormalized : problem_.o,
+                                     .first_output = problem_.normalizes() ? tokens.pass.first : 0,
                                      .parents = problem_,
                                      .orders = workspace_.orders,
                                      .fork_levels = room.fork_levels,

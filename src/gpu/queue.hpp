@@ -1,10 +1,11 @@
 // Puts kernels on a stream, in the same way on every platform. A Runtime provides:
 //
+//   kDevice                                                 its gdn_device
 //   current_device(traits)                                  describes the calling thread's device
 //   launch<Kernel>(traits, arguments, grid, first, stream)  numbers the grid's blocks from `first`
 //
-// Both return null or an error's text. A Kernel has its Arguments, kMaxThreads, kMinBlocks and
-// `run`.
+// The functions return null or an error's text. A Kernel has its Arguments, kMaxThreads, kMinBlocks
+// and `run`.
 #pragma once
 
 #include <type_traits>

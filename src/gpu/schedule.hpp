@@ -42,12 +42,6 @@ struct SnapshotLinks {
   }
 };
 
-// The journal that a verify is writing; in other calls, none.
-inline Journal new_journal(const Problem& problem) {
-  return {problem.operation.writes_journal ? problem.journal : nullptr, problem.options,
-          problem.sequences, problem.tokens};
-}
-
 // The recurrent kernel reaches a branch of a small tree by replaying its ancestors. In a larger one
 // it keeps the states of forks in the workspace, at as many levels as leave only small subtrees.
 constexpr int kSmallTree = 64;

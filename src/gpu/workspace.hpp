@@ -40,10 +40,6 @@ struct Arena {
   }
 };
 
-inline int64_t longest_sequence(const gdn_limits& limits) {
-  return limits.max_seqlen > 0 ? lesser(limits.max_seqlen, limits.tokens) : limits.tokens;
-}
-
 inline int64_t pass_bytes(const GpuTuning& tuning) { return int64_t{tuning.pass_kib} << 10; }
 
 // The most sequences of a call that have at least one token and are of such lengths, and their

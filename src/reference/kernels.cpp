@@ -1,6 +1,5 @@
 // The reference as a CPU backend. It shares no arithmetic with the kernels that it judges.
-#include <cfenv>
-
+#include "core/float_mode.hpp"
 #include "core/kernel.hpp"
 #include "reference/backward.hpp"
 #include "reference/elements.hpp"
@@ -68,12 +67,9 @@ void compute(const Problem& problem, Lengths lengths, const Share& share) {
 // The pointer is volatile so that no arithmetic is inlined, and moved across the changes of mode.
 template <auto Function, class... Arguments>
 void in_default_mode(Arguments... arguments) {
-  std::fenv_t callers;
-  std::fegetenv(&callers);
-  std::fesetenv(FE_DFL_ENV);  // to nearest, with denormals, without traps
+  const ReferenceFloatMode mode;
   const volatile auto function = Function;
   function(arguments...);
-  std::fesetenv(&callers);
 }
 
 constexpr Backend kBackend = {GDN_DEVICE_CPU, []() -> const char* { return nullptr; }};

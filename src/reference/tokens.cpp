@@ -11,9 +11,7 @@ Tokens::Tokens(const Problem& problem, const Share& share, int64_t sequence)
     : problem_(problem),
       snapshot_order_(share.snapshot_order),
       commit_(problem.operation.reads_journal),
-      journal_(commit_
-                   ? Journal::open(problem.journal, problem.options)
-                   : Journal(problem.journal, problem.options, problem.sequences, problem.tokens)),
+      journal_(commit_ ? Journal::open(problem.journal, problem.options) : new_journal(problem)),
       sequence_(problem.sequence(sequence)) {
   if (commit_) {
     sequence_.start = journal_.sequence(sequence).start;

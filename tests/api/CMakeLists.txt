@@ -1,3 +1,21 @@
+add_library(own_team OBJECT ${PROJECT_SOURCE_DIR}/src/api/threads/own_team.cpp)
+target_include_directories(own_team PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(own_team PUBLIC Threads::Threads)
+set_target_properties(own_team PROPERTIES CXX_VISIBILITY_PRESET hidden)
+add_executable(own_team_tests own_team_test.cpp)
+target_link_libraries(own_team_tests PRIVATE own_team GTest::gtest)
+add_test(NAME own_team COMMAND own_team_tests)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)  # the rest forks, and reads /proc
+  return()
+endif()
+
+add_library(team_module MODULE team_module.cpp)
+target_link_libraries(team_module PRIVATE own_team)
+add_dependencies(own_team_tests team_module)
+target_link_libraries(own_team_tests PRIVATE ${CMAKE_DL_LIBS})
+target_compile_definitions(own_team_tests PRIVATE "GDNKIT_TEAM_MODULE=\"$<TARGET_FILE:team_module>\"")
+
 add_library(api_rig STATIC rig.cpp)
 target_include_directories(api_rig PUBLIC .)
 target_link_libraries(api_rig PUBLIC gdnkit)

@@ -100,12 +100,14 @@ TEST(Kernels, EachCanBeForcedOrSaysWhyNot) {
   for (const gdnkit::KernelInfo& kernel : gdnkit::kernels()) {
     gdnkit::Config config = small_config();
     config.device = kernel.device;
-    force(config, kernel.name);
+    config.kernel = kernel.name;
     if (kernel.available == 0) {
       EXPECT_EQ(create(config), GDN_UNAVAILABLE);
       EXPECT_TRUE(kernel.reason[0] != '\0' && error_has(kernel.reason)) << kernel.name;
       continue;
     }
+    EXPECT_EQ(create(config), GDN_OK) << kernel.name;  // a matrix unit too, in precise
+    force(config, kernel.name);
     for (const int64_t length : {int64_t{0}, int64_t{1}, INT64_MAX}) {
       EXPECT_EQ(kernel_for(config, length), kernel.name);
     }

@@ -181,6 +181,13 @@ TEST(Refusals, MissingViewsAndViewsThatContradictThePlan) {
                    {"plan: found gated_norm false", [](Rig& r) { replan(r, "gated_norm", "0"); }}});
 }
 
+TEST(Refusals, AConvolutionWithNowhereToPutItsSnapshots) {
+  expect_refusals(gdn_convolve, {{"v_conv.snapshots: found no view", [](Rig& r) {
+                                    r.call.snapshots = r.call.q_conv.snapshots = {};
+                                    r.call.k_conv.snapshots = r.call.v_conv.snapshots = {};
+                                  }}});
+}
+
 TEST(Refusals, APoolThatLacksSlotsOrHistories) {
   for (const Operation operation : {gdn_run, gdn_verify, gdn_commit}) {
     expect_refusals(

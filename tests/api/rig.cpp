@@ -212,9 +212,9 @@ Floats floats_of(const gdn_view& view) {
 
 void force(gdnkit::Config& config, const char* kernel) {
   config.kernel = kernel;
-  gdn_plan* plan = nullptr;
-  if (gdn_plan_create(&config, &plan) == GDN_UNSUPPORTED) config.precision = GDN_PRECISION_FAST;
-  gdn_plan_destroy(plan);
+  if (kernel != nullptr && gdnkit::Plan(config).kernel_for(1).name != std::string(kernel)) {
+    config.precision = GDN_PRECISION_FAST;
+  }
 }
 
 std::vector<const char*> cpu_kernel_names() {

@@ -1,12 +1,11 @@
 // Where threads come from, and what a call leaves of the thread that made it.
 #include <gtest/gtest.h>
-#include <sys/wait.h>
-#include <unistd.h>
+#include <sched.h>
 
 #include <cfenv>
-#include <filesystem>
 #include <thread>
 
+#include "process.hpp"
 #include "rig.hpp"
 
 namespace api_test {
@@ -61,7 +60,7 @@ void expect_same_as_one_thread(int threads, void (*perform)(Rig&, Operation)) {
   }
 }
 
-TEST(OpenMp, AnyThreadCountGivesTheSameBits) {
+TEST(Team, AnyThreadCountGivesTheSameBits) {
   for (const int threads : {0, 3}) {
     expect_same_as_one_thread(threads, [](Rig& rig, Operation op) { perform_whole(rig, op); });
   }
@@ -118,19 +117,7 @@ TEST(Threads, WorkersMayVerifyIntoTheSlotsThatTheyRead) {
   EXPECT_TRUE(rig.memory() == memory_after(1));
 }
 
-// Whether `body` returns true in a child process, and in time.
-template <class Body>
-bool holds_in_a_child(Body body) {
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(60);
-    _exit(body() ? 0 : 1);
-  }
-  int status = 0;
-  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
-}
-
-TEST(OpenMp, AForkedChildAndItsChildGetResults) {
+TEST(Team, AForkedChildAndItsChildGetResults) {
   const std::vector<Bytes> expected = memory_after_all(busy_rig(nullptr, 2), perform_whole);
   const auto agrees = [&] {
     return memory_after_all(busy_rig(nullptr, 2), perform_whole) == expected;
@@ -138,13 +125,25 @@ TEST(OpenMp, AForkedChildAndItsChildGetResults) {
   EXPECT_TRUE(holds_in_a_child([&] { return agrees() && holds_in_a_child(agrees) && agrees(); }));
 }
 
-TEST(OpenMp, NoThreadIsStartedThatHasNothingToDo) {
+TEST(Team, NoThreadIsStartedThatHasNothingToDo) {
   EXPECT_TRUE(holds_in_a_child([] {
     perform_whole(busy_rig(nullptr, GDN_MAX_THREADS), gdn_run);
-    const std::filesystem::directory_iterator threads("/proc/self/task");
     const auto usual = std::max<int64_t>(std::thread::hardware_concurrency(), 24);  // its shares
-    return std::distance(begin(threads), end(threads)) <= usual + 2;
+    return threads_alive() <= usual + 2;
   }));
+}
+
+// A new process reads the environment and its cores anew.
+TEST(Team, ByDefaultACallTakesEveryCoreThatItMayUse) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  unsetenv("OMP_NUM_THREADS");
+  cpu_set_t allowed;
+  ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+  const auto exit_with_the_verdict = [&] {
+    perform_whole(busy_rig(nullptr, 0), gdn_run);
+    std::exit(threads_alive() >= std::min(CPU_COUNT(&allowed), 24) ? 0 : 1);
+  };
+  EXPECT_EXIT(exit_with_the_verdict(), testing::ExitedWithCode(0), "");
 }
 
 TEST(Threads, EveryShareRefusesABadCall) {

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "harness/generator.hpp"
+#include "harness/cases/generator.hpp"
 #include "shell.hpp"
 #include "wrong_kernel.hpp"
 

@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "harness/generator.hpp"
-#include "harness/metric.hpp"
+#include "harness/cases/generator.hpp"
+#include "harness/runner/metric.hpp"
 
 namespace testing_cli {
 namespace {

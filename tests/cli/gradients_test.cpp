@@ -1,8 +1,8 @@
 // Case files with gradients, through gdnkit run and gdnkit check.
 #include "command.hpp"
-#include "harness/case_file.hpp"
-#include "harness/generator.hpp"
-#include "harness/runner.hpp"
+#include "harness/cases/case_file.hpp"
+#include "harness/cases/generator.hpp"
+#include "harness/runner/runner.hpp"
 
 namespace testing_cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <ostream>
 
-#include "harness/case_file.hpp"
+#include "harness/cases/case_file.hpp"
 
 namespace testing_cli {
 

@@ -2,7 +2,7 @@
 // with one bug built in.
 #pragma once
 
-#include "harness/case.hpp"
+#include "harness/cases/case.hpp"
 
 namespace testing_cli {
 

@@ -3,9 +3,9 @@
 #include <cstring>
 #include <iterator>
 
-#include "harness/case_file.hpp"
-#include "harness/generator.hpp"
-#include "harness/runner.hpp"
+#include "harness/cases/case_file.hpp"
+#include "harness/cases/generator.hpp"
+#include "harness/runner/runner.hpp"
 
 extern "C" size_t LLVMFuzzerMutate(std::uint8_t* data, size_t size, size_t max_size);
 

@@ -6,8 +6,9 @@ namespace tests {
 namespace {
 
 Placement pooled_and_bounded() {
-  Placement placement = guarded(Strides::kDense);
-  placement.pool = placement.shuffled_slots = placement.max_seqlen = true;
+  Placement placement = guarded(dense_strides);
+  placement.pool = placement.max_seqlen = true;
+  placement.slots = shuffled_slots;
   return placement;
 }
 

@@ -12,9 +12,10 @@ void leave_out_chunked(const Kernel& kernel) {
 }
 
 Placement as_a_server() {
-  Placement placement = guarded(Strides::kDense);
+  Placement placement = guarded(dense_strides);
   placement.projection = Projection::kFused;
-  placement.pool = placement.shuffled_slots = placement.max_seqlen = true;
+  placement.pool = placement.max_seqlen = true;
+  placement.slots = shuffled_slots;
   return placement;
 }
 
@@ -43,7 +44,7 @@ GPU_KERNEL_TEST(a_decode_has_the_bits_of_the_recurrent_kernel) {
     if (random.one_in(3)) c.inputs.erase(random.pick({"conv_bias", "dt_bias", "initial_history"}));
 
     Placement placement = kernel.hostile();
-    placement.strides = Strides::kDense;
+    placement.strides = dense_strides;
     placement.output_dtype = random.pick({GDN_F32, GDN_BF16});
     placement.max_seqlen = false;
     const Result recurrent = kernel.run(c, placement);
@@ -61,7 +62,7 @@ GPU_KERNEL_TEST(max_seqlen_changes_no_bit_of_the_status_word) {
   const Case c = generate(kernel.small_recipe({1, 1}));
   for (const bool stated : {false, true}) {
     Placement pool = as_a_server();
-    pool.shuffled_slots = false;
+    pool.slots = slots_in_order;
     pool.max_seqlen = stated;
     Runner runner = kernel.bind(c, pool);
     runner.call().read_slots = runner.add_input("read", Tensor::of_indices({0, 9}));
@@ -119,7 +120,7 @@ GPU_KERNEL_TEST(a_step_that_checks_itself_skips_what_the_checking_kernel_would) 
     recipe.value_heads = 1;
     const Case c = generate(recipe);
     Placement pool = as_a_server();
-    pool.shuffled_slots = false;
+    pool.slots = slots_in_order;
     const Result sound = kernel.run(c, pool);
     for (const Fault& fault : faults) {
       const Note note(fault.argument + to_string(fault.values));

@@ -76,9 +76,9 @@ GPU_KERNEL_TEST(same_bits_from_the_kernels_for_fixed_heads) {
     if (random.one_in(2)) recipe.last_accepted = {33, 1};
     recipe.seed = random.bits();
     const Case c = generate(recipe);
-    const Result fixed = kernel.run(c, guarded(Strides::kDense));
+    const Result fixed = kernel.run(c, guarded(dense_strides));
     expect_within_bounds(c, fixed, answers(c));
-    expect_same_bits(kernel.run(c, guarded(Strides::kScattered)).outputs, fixed.outputs);
+    expect_same_bits(kernel.run(c, guarded(scattered_strides)).outputs, fixed.outputs);
   }
 }
 

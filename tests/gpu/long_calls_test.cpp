@@ -90,7 +90,7 @@ GPU_KERNEL_TEST(a_layer_with_heads_of_128_is_split) {
   Case c = generate(recipe);
   c.inputs["A_log"].set(0, -6);
   const Tuned tuned(kShortSegments);
-  kernel.check(c, guarded(Strides::kDense));
+  kernel.check(c, guarded(dense_strides));
 }
 
 // The default thresholds, at a length that only a card has the time for.
@@ -101,7 +101,7 @@ GPU_KERNEL_TEST(a_long_sequence_with_few_heads_is_split) {
   Recipe recipe{.value_heads = kernel.scaled(8, 1), .key_dim = size, .value_dim = size};
   recipe.lengths = {kernel.scaled(32768, 4100)};
   const Case c = with_long_memory(recipe);
-  const Runner runner = kernel.bind(c, guarded(Strides::kDense));
+  const Runner runner = kernel.bind(c, guarded(dense_strides));
   const int64_t count = runner.device().count_launches([&] { runner.launch(); });
   expect(count >= 5, "no summaries were made and composed");
   expect_within_bounds(c, runner.result(), answers(c));

@@ -12,11 +12,11 @@ class Tuned {
  public:
   explicit Tuned(const std::string& settings) : note_("tuned with " + settings) {
     if (const char* earlier = std::getenv(kVariable)) earlier_ = earlier;
-    setenv(kVariable, (earlier_ + "," + settings).c_str(), 1);
+    set_variable(kVariable, (earlier_ + "," + settings).c_str());
   }
   Tuned(const Tuned&) = delete;
   Tuned& operator=(const Tuned&) = delete;
-  ~Tuned() { setenv(kVariable, earlier_.c_str(), 1); }
+  ~Tuned() { set_variable(kVariable, earlier_.c_str()); }
 
  private:
   static constexpr const char* kVariable = "GDNKIT_GPU_TUNING";

@@ -13,6 +13,7 @@ add_executable(kernel_tests
   layer_test.cpp
   main.cpp
   matrix_units_test.cpp
+  placements.cpp
   precision_test.cpp
   random_calls.cpp
   recurrence_test.cpp

@@ -130,8 +130,7 @@ KERNEL_TEST(deep_trees_in_place) {
     kernel.check(c, {.pool = true, .guarded = true}, 2);
     kernel.check(c, {.pool = true,
                      .snapshots_in_pool = true,
-                     .shuffled_slots = true,
-                     .own_snapshot_slots = true,
+                     .slots = own_snapshot_slots,
                      .guarded = true,
                      .seed = random.bits()});
   }

@@ -1,10 +1,12 @@
 // Reading and writing case files.
+#ifndef _WIN32
 #include <sys/resource.h>
+#endif
 #include <unistd.h>
 
 #include <filesystem>
 
-#include "harness/case_file.hpp"
+#include "harness/cases/case_file.hpp"
 #include "kernel.hpp"
 
 namespace tests {
@@ -70,14 +72,14 @@ class Scratch {
     std::error_code ignored;
     std::filesystem::remove_all(path_, ignored);
   }
-  std::string operator/(const char* name) const { return path_ / name; }
+  std::string operator/(const char* name) const { return (path_ / name).string(); }
   [[nodiscard]] int64_t files() const {
     return std::distance(std::filesystem::directory_iterator(path_), {});
   }
 
  private:
   std::filesystem::path path_ =
-      std::filesystem::temp_directory_path() / ("gdnkit-test-" + std::to_string(getpid()));
+      std::filesystem::temp_directory_path() / ("gdnkit tést-" + std::to_string(getpid()));
 };
 
 PLAIN_TEST(case_file, a_case_survives_a_round_trip) {
@@ -268,6 +270,7 @@ PLAIN_TEST(case_file, other_peoples_outputs) {
   expect_error([&] { read_outputs(scratch / "theirs", c); }, "no output found");
 }
 
+#ifndef _WIN32  // which has no limit on a file's size; tests/windows has its failed writes
 PLAIN_TEST(case_file, a_failed_write_leaves_the_old_file_and_no_other) {
   const Scratch scratch;
   const TensorFile old_file{{{"o", Tensor::of({1}, {1})}}, {}};
@@ -296,6 +299,7 @@ PLAIN_TEST(case_file, a_failed_write_leaves_the_old_file_and_no_other) {
   expect((fs::status(scratch / "out").permissions() & fs::perms::others_read) == fs::perms::none,
          "the permissions were lost");
 }
+#endif
 
 }  // namespace
 }  // namespace tests

@@ -1,7 +1,7 @@
 // Runs cases on compact pools.
 #pragma once
 
-#include "harness/compact_pool.hpp"
+#include "harness/runner/compact_pool.hpp"
 #include "kernel.hpp"
 
 namespace tests {

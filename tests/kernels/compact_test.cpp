@@ -51,7 +51,7 @@ void expect_refused_commit(const Runner& runner, Where where = Where()) {
 }
 
 Placement in_place() {
-  Placement placement = guarded(Strides::kDense);
+  Placement placement = guarded(dense_strides);
   placement.pool = true;
   return placement;
 }
@@ -68,7 +68,7 @@ KERNEL_TEST(random_calls_on_compact_pools) {
     const std::optional<Case> c = random_case(kernel, features, random.pick({4, 14, 80}), random);
     if (!c || c->config().precision == GDN_PRECISION_REPRODUCIBLE) continue;
     ++done;
-    Placement placement = Placement::hostile(random.bits());
+    Placement placement = hostile_placement(random.bits());
     placement.pool = placement.pool || random.one_in(2);
     const CompactBuffers formats = {placement.pool ? any_format() : maybe(), maybe(), maybe()};
     const int64_t logged = formats.in ? random.between(0, formats.in->deferred) : 0;
@@ -353,7 +353,7 @@ KERNEL_TEST(one_call_converts_states_of_any_type_and_layout) {
     Recipe recipe = kernel.small_recipe({0, 0, 0}, {{"state_layout", random.pick({"kv", "vk"})}});
     recipe.per_channel_gate = random.one_in(2);
     Case c = generate(recipe);
-    Placement placement = Placement::hostile(random.bits());
+    Placement placement = hostile_placement(random.bits());
     placement.pool = false;
     placement.state_dtype = random.pick({GDN_F32, GDN_BF16, GDN_F16});
     c.convert("initial_state", random.pick({GDN_F32, GDN_BF16, GDN_F16}));

@@ -1,6 +1,5 @@
 // Kinds of fault that have been reported against other implementations, with answers worked by
 // hand.
-#include <sys/mman.h>
 
 #include <cmath>
 
@@ -81,7 +80,7 @@ KERNEL_TEST(rows_padded_off_the_models_width) {
     const Result dense = kernel.run(c, {});
     for (const Indices& pieces : {Indices{6}, Indices{3, 2, 1}, Indices{2, 4}, Indices(6, 1)}) {
       if (kernel.is_slow() && precision == "precise" && pieces.size() != 3) continue;
-      Placement padded = guarded(Strides::kRowsOf512);
+      Placement padded = guarded(rows_of_512);
       padded.projection = Projection::kFused;
       padded.pool = true;
       const Runner probe = kernel.bind(c, padded);
@@ -97,7 +96,7 @@ KERNEL_TEST(rows_padded_off_the_models_width) {
 KERNEL_TEST(gates_at_a_stride) {
   Case c = unit_case({1, 1}, 0, 0);
   c.options["beta_form"] = "sigmoid";
-  Runner runner = kernel.bind(c, guarded(Strides::kDense));
+  Runner runner = kernel.bind(c, guarded(dense_strides));
   for (gdn_view* gate : {&runner.call().beta, &runner.call().g}) {
     *gate = runner.add_input("gates", Tensor::of({2, 2}, {0, 9, 0, -9}));
     gate->shape[1] = 1;
@@ -137,13 +136,8 @@ constexpr size_t kSlotBytes = 32 * kDim * kDim * sizeof(float);
 
 // Only the given slots are mapped, so any other access faults.
 Memory sparse_pool(size_t bytes, const Indices& slots, size_t state_bytes) {
-  void* mapping =
-      mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (mapping == MAP_FAILED) throw std::runtime_error("cannot reserve 16 GiB of addresses");
-  Memory pool(static_cast<std::byte*>(mapping), [bytes](std::byte* p) { munmap(p, bytes); });
-  for (const int64_t s : slots) {
-    mprotect(pool.get() + s * kSlotBytes, state_bytes, PROT_READ | PROT_WRITE);
-  }
+  Memory pool = reserve_pages(bytes);
+  for (const int64_t s : slots) open_pages(pool.get() + s * kSlotBytes, state_bytes);
   return pool;
 }
 

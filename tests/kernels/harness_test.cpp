@@ -97,7 +97,7 @@ PLAIN_TEST(harness, nan_is_right_only_where_the_inputs_cause_it) {
 PLAIN_TEST(harness, a_guarded_placement_shows_stray_and_missing_writes) {
   const Case c = small_layer();
   Settings settings;
-  settings.placement = guarded(Strides::kRowsOf512);
+  settings.placement = guarded(rows_of_512);
   for (const Verdict& verdict : judge(c, Runner(c, settings).result(), reference(c))) {
     expect(!verdict.ok(), verdict.output + " passes without being written");
   }
@@ -118,7 +118,7 @@ PLAIN_TEST(harness, a_placement_may_state_the_longest_sequence) {
   Indices stated;
   for (uint64_t seed = 0; seed < 16; ++seed) {
     Settings settings;
-    settings.placement = Placement::hostile(seed);
+    settings.placement = hostile_placement(seed);
     stated.push_back(Runner(c, settings).call().max_seqlen);
     expect(stated.back() == (settings.placement.max_seqlen ? 7 : 0), "another max_seqlen");
   }

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "harness/spelling.hpp"
+#include "harness/cases/spelling.hpp"
 
 namespace tests {
 namespace {
@@ -130,7 +130,7 @@ Result Kernel::run(const Case& c, const Placement& placement, int threads) const
   return runner.result();
 }
 
-Placement Kernel::hostile() const { return Placement::hostile(random().bits() + ++placements_); }
+Placement Kernel::hostile() const { return hostile_placement(random().bits() + ++placements_); }
 
 Result Kernel::run(const Case& c) const { return run(c, hostile()); }
 
@@ -143,13 +143,6 @@ void Kernel::check(const Case& c, const Placement& placement, int threads, Where
 
 void Kernel::check(const Case& c, Where where) const { check(c, hostile(), 1, where); }
 
-Placement guarded(Strides strides) {
-  Placement placement;
-  placement.strides = strides;
-  placement.guarded = true;
-  return placement;
-}
-
 std::string cases_directory() { return environment("GDNKIT_TESTS_CASES", GDNKIT_CASES_DIRECTORY); }
 
 std::string describe(const Case& c, const Placement& p) {
@@ -160,22 +153,7 @@ std::string describe(const Case& c, const Placement& p) {
     text += listed ? "=" + to_string(tensor.indices()) : to_string(tensor.shape());
   }
   for (const auto& [name, value] : c.options) text.append(" ").append(name).append("=") += value;
-  const char* const kStrides[] = {"dense", "padded", "rows of 512", "scattered"};
-  const char* const kProjections[] = {"separate", "fused", "interleaved"};
-  text.append("\n     placed ").append(kStrides[static_cast<int>(p.strides)]);
-  text.append(" ").append(kProjections[static_cast<int>(p.projection)]);
-  const auto flag = [&](bool set, const char* name) { text += set ? name : ""; };
-  flag(p.batched, " batched");
-  flag(p.grouped_heads, " grouped_heads");
-  flag(p.taps_first, " taps_first");
-  flag(p.history_window, " history_window");
-  flag(p.max_seqlen, " max_seqlen");
-  flag(p.pool, " pool");
-  flag(p.snapshots_in_pool, " snapshots_in_pool");
-  flag(p.own_snapshot_slots, " own_snapshot_slots");
-  flag(p.shuffled_slots, " shuffled_slots");
-  return text + " o:" + dtype_name(p.output_dtype) + " states:" + dtype_name(p.state_dtype) +
-         " snapshots:" + dtype_name(p.snapshot_dtype);
+  return text + "\n     placed " + describe(p);
 }
 
 Case chain_of(const Case& c, int64_t n, const Indices& tokens) {

@@ -6,13 +6,12 @@
 
 #include <limits>
 
-#include "harness/generator.hpp"
-#include "harness/metric.hpp"
+#include "harness/cases/generator.hpp"
+#include "harness/runner/metric.hpp"
+#include "placements.hpp"
 #include "testing.hpp"
 
 namespace tests {
-
-using namespace harness;
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
@@ -73,7 +72,6 @@ class Kernel {
   mutable uint64_t placements_ = 0;
 };
 
-Placement guarded(Strides strides = Strides::kPadded);
 std::string cases_directory();
 std::string describe(const Case& c, const Placement& placement);
 

@@ -156,7 +156,7 @@ KERNEL_TEST(every_width_with_calls_shorter_than_the_window) {
     recipe.options = {{"conv_width", std::to_string(width)}, {"qk_l2norm", "true"}};
     recipe.value_heads = kernel.scaled(2, 1);
     recipe.snapshot_at = {0, 2, 2 * width + 3};
-    Placement placement = guarded(width % 3 == 0 ? Strides::kPadded : Strides::kDense);
+    Placement placement = guarded(width % 3 == 0 ? padded_strides : dense_strides);
     placement.pool = width % 4 != 3;
     placement.taps_first = width % 2 == 1;
     kernel.check(generate(recipe), placement);

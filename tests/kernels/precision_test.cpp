@@ -192,7 +192,8 @@ CPU_KERNEL_TEST(a_decode_on_16_bit_slots_rounds_the_fp32_result) {
         }
         c.inputs["initial_state"] = c["initial_state"].as(dtype).as(GDN_F32);
         Placement placement = guarded();
-        placement.pool = placement.shuffled_slots = true;
+        placement.pool = true;
+        placement.slots = shuffled_slots;
         const Result wide = kernel.run(c, placement);
         c.convert("initial_state", dtype);
         const Result narrow = kernel.run(c, placement, 3);

@@ -180,7 +180,7 @@ void check_random_calls(const Kernel& kernel, Features features, int64_t count, 
     const std::optional<Case> c = random_case(kernel, features, kernel.scaled(300, 80), random);
     if (!c) continue;
     const Note note("random call " + std::to_string(done++));
-    Placement placement = Placement::hostile(random.bits());
+    Placement placement = hostile_placement(random.bits());
     if (random.one_in(2)) {
       placement.output_dtype = random_type(random);
       placement.state_dtype = random_type(random);

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <filesystem>
 
-#include "harness/case_file.hpp"
+#include "harness/cases/case_file.hpp"
 #include "random_calls.hpp"
 
 namespace tests {
@@ -12,7 +12,7 @@ namespace {
 KERNEL_TEST(case_files) {
   std::vector<std::string> paths;
   for (const auto& file : std::filesystem::directory_iterator(cases_directory())) {
-    if (file.path().extension() == ".safetensors") paths.push_back(file.path());
+    if (file.path().extension() == ".safetensors") paths.push_back(file.path().string());
   }
   if (paths.size() < 22) throw std::runtime_error("case files are missing");
   std::sort(paths.begin(), paths.end());
@@ -23,7 +23,7 @@ KERNEL_TEST(case_files) {
       c.options["precision"] = precision;
       if (!kernel.serves(c)) continue;
       kernel.check(c);
-      if (!kernel.is_slow()) kernel.check(c, guarded(Strides::kDense), 2);
+      if (!kernel.is_slow()) kernel.check(c, guarded(dense_strides), 2);
     }
   }
 }
@@ -68,9 +68,9 @@ KERNEL_TEST(dense_states_of_model_sizes) {
       recipe.options["state_layout"] = (variant & 1) != 0 ? "vk" : "kv";
       recipe.per_channel_gate = (variant & 2) != 0;
       recipe.dtype = random.pick({GDN_F32, GDN_BF16});
-      Placement placement = guarded(Strides::kDense);
+      Placement placement = guarded(dense_strides);
       placement.pool = (variant & 4) != 0;
-      placement.shuffled_slots = random.one_in(2);
+      if (random.one_in(2)) placement.slots = shuffled_slots;
       for (const std::string& precision : kernel.precisions(recipe)) {
         recipe.options["precision"] = precision;
         if (precision == "precise" || kernel.is_only_fast() || random.one_in(3))
@@ -155,7 +155,7 @@ KERNEL_TEST(states_widen_exactly_and_narrow_to_nearest_even) {
       state.set(
           i, std::nextafter(tie, random.pick({0.F, tie, tie, 2 * tie})) * random.pick({-1.F, 1.F}));
     }
-    Placement narrowing = guarded(dtype == GDN_BF16 ? Strides::kDense : Strides::kPadded);
+    Placement narrowing = guarded(dtype == GDN_BF16 ? dense_strides : padded_strides);
     narrowing.state_dtype = dtype;
     expect_same_bits(kernel.run(c, narrowing)["final_state"], state.as(dtype), "narrowed");
     state = state.as(dtype);
@@ -208,7 +208,7 @@ KERNEL_TEST(a_million_tokens_in_one_call) {
     recipe = kernel.small_recipe({kernel.scaled(66'003, 300)});
     recipe.value_heads = 1;
   }
-  kernel.check(generate(recipe), guarded(Strides::kDense));
+  kernel.check(generate(recipe), guarded(dense_strides));
 }
 
 }  // namespace

@@ -62,7 +62,7 @@ class Server {
     batch.tree = Tree::kChain;
     batch.last_accepted = Indices(kRows, -1);
     batch_ = generate(batch);
-    return kernel_.bind(batch_, {.strides = Strides::kPadded, .pool = true, .guarded = true}, 2);
+    return kernel_.bind(batch_, {.strides = padded_strides, .pool = true, .guarded = true}, 2);
   }
 
   // New tokens for a request, with the model's weights and the request's own state.

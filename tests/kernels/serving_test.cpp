@@ -4,7 +4,7 @@
 namespace tests {
 namespace {
 
-const Placement kPool = {.strides = Strides::kPadded, .pool = true, .guarded = true};
+const Placement kPool = {.strides = padded_strides, .pool = true, .guarded = true};
 
 Recipe layer_recipe(const Kernel& kernel, const Indices& lengths) {
   return kernel.small_recipe(lengths, models()[0].layer_recipe().options);
@@ -48,7 +48,7 @@ KERNEL_TEST(padding_tokens_are_not_read_and_their_outputs_are_zeros) {
 KERNEL_TEST(the_convolution_alone_zeros_its_padding) {
   Recipe recipe = kernel.small_recipe({3, 1}, {{"conv_width", "4"}});
   recipe.padding = 5;
-  Runner runner = kernel.bind(generate(recipe), guarded(Strides::kScattered), 2);
+  Runner runner = kernel.bind(generate(recipe), guarded(scattered_strides), 2);
   runner.call().q_conv.output = runner.add_output("q", 1, recipe.key_dim);
   runner.call().k_conv.output = runner.add_output("k", 1, recipe.key_dim);
   runner.call().v_conv.output = runner.add_output("v", 2, recipe.value_dim);
@@ -109,11 +109,11 @@ KERNEL_TEST(a_snapshot_in_the_slot_that_is_read_has_the_bits_of_any_other) {
       const Case c = generate(recipe);
       Placement placement{.pool = true,
                           .snapshots_in_pool = true,
-                          .shuffled_slots = true,
+                          .slots = shuffled_slots,
                           .guarded = true,
                           .seed = random.bits()};
       const Result in_free_slots = kernel.run(c, placement);
-      placement.own_snapshot_slots = true;
+      placement.slots = own_snapshot_slots;
       expect_same_bits(kernel.run(c, placement, 1 + round % 3).outputs, in_free_slots.outputs);
     }
   }

@@ -46,7 +46,7 @@ std::vector<Case> calls_to_split(const Kernel& kernel) {
 Placement in_place(const Kernel& kernel) {
   Placement placement = kernel.hostile();
   placement.pool = true;
-  placement.shuffled_slots = false;
+  placement.slots = slots_in_order;
   return placement;
 }
 
@@ -147,8 +147,14 @@ void (*const kModes[])() = {
 bool keeps_mode(void (*enter)(), const std::function<void()>& action) {
   struct Restore {
     std::fenv_t saved;
+    [[maybe_unused]] uint64_t control = Mode::current().control;
     Restore() : saved() { std::fegetenv(&saved); }
-    ~Restore() { std::fesetenv(&saved); }
+    ~Restore() {
+      std::fesetenv(&saved);
+#if defined(__x86_64__)
+      _mm_setcsr(control);  // MinGW's fesetenv leaves the traps on
+#endif
+    }
   } const restore;
   std::feclearexcept(FE_ALL_EXCEPT);
   enter();

@@ -78,9 +78,10 @@ class JobList {
     const int64_t batch = request_.batch.value_or(default_batch(request_, workload));
     if (is_gpu(request_)) bytes_ = 0;  // a case leaves the host before the next is made
     bytes_ += rough_bytes(model_, batch, tokens);
-    if (bytes_ > static_cast<double>(memory_bytes())) {
+    if (bytes_ > static_cast<double>(harness::physical_memory_bytes())) {
       throw BadInput(workload.name + ": " + std::to_string(batch) + " x " + std::to_string(tokens) +
-                     " tokens do not fit this machine's " + std::to_string(memory_bytes() >> 30) +
+                     " tokens do not fit this machine's " +
+                     std::to_string(harness::physical_memory_bytes() >> 30) +
                      " GiB; ask for fewer workloads, or fewer heads with"
                      " --set key_heads=1 --set value_heads=2");
     }

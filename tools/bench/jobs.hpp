@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "bench/workloads.hpp"
-#include "harness/runner.hpp"
+#include "harness/runner/runner.hpp"
 
 namespace bench {
 

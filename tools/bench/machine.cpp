@@ -1,17 +1,15 @@
 #include "bench/machine.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <fstream>
+#include <gdnkit/gdn.hpp>
 #include <map>
 #include <string>
+#include <thread>
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
+#include "api/threads/shares.hpp"
 
 namespace bench {
 namespace {
@@ -105,12 +103,13 @@ Loops widest_loops() {
 #endif
 }
 
+// On the threads that the library itself runs on.
 template <class Share>
-void on_each_thread(int threads, const Share& share) {
-#ifdef _OPENMP
-#pragma omp parallel for num_threads(threads) schedule(static, 1)
-#endif
-  for (int index = 0; index < threads; ++index) share(index);
+void on_each_thread(int threads, Share share) {
+  gdnkit::Context context;
+  context.threads = threads;
+  const gdn_task task = [](void* data, std::int32_t index) { (*static_cast<Share*>(data))(index); };
+  gdn::run_shares(context, threads, task, &share);
 }
 
 std::string first_word(const std::string& path) {
@@ -121,13 +120,7 @@ std::string first_word(const std::string& path) {
 
 }  // namespace
 
-int default_threads() {
-#ifdef _OPENMP
-  return omp_get_max_threads();
-#else
-  return 1;
-#endif
-}
+int default_threads() { return gdn::thread_count(0); }
 
 // A chip of several core complexes has a cache in each, and threads on all of them use the sum.
 std::size_t last_level_cache_bytes() {
@@ -135,7 +128,7 @@ std::size_t last_level_cache_bytes() {
   std::size_t largest = 0;
   for (int index = 0; index < 8; ++index) {
     std::map<std::string, std::size_t> kilobytes_by_sharers;
-    for (long cpu = 0; cpu < sysconf(_SC_NPROCESSORS_CONF); ++cpu) {
+    for (unsigned cpu = 0; cpu < std::thread::hardware_concurrency(); ++cpu) {
       const std::string cache = "/sys/devices/system/cpu/cpu" + std::to_string(cpu) +
                                 "/cache/index" + std::to_string(index);
       const std::string size = first_word(cache + "/size");
@@ -147,11 +140,6 @@ std::size_t last_level_cache_bytes() {
     largest = std::max(largest, bytes);
   }
   return largest > 0 ? largest : kIfUnknown;
-}
-
-std::size_t memory_bytes() {
-  return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) *
-         static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
 }
 
 const char* widest_vectors() { return widest_loops().name; }

@@ -10,7 +10,6 @@ namespace bench {
 int default_threads();
 
 std::size_t last_level_cache_bytes();
-std::size_t memory_bytes();
 
 // The name of the widest vectors, which both loops use.
 const char* widest_vectors();

@@ -18,7 +18,8 @@ size_t slot_count(gdn_device device, const std::vector<Job>& jobs, size_t slot_b
   size_t batch = 1;
   for (const Job& job : jobs) {
     if (!job.uses_pool()) continue;
-    bytes = std::max(bytes, (job.batch() + job.recipe.snapshot_at.size()) * job.slot_bytes);
+    bytes = std::max<std::size_t>(bytes,
+                                  (job.batch() + job.recipe.snapshot_at.size()) * job.slot_bytes);
     batch = std::max<size_t>(batch, job.batch());
   }
   const size_t slots = std::max<size_t>((bytes + slot_bytes - 1) / slot_bytes, 2);

@@ -6,8 +6,9 @@
 #include <set>
 
 #include "core/gpu_tuning.hpp"
-#include "harness/case.hpp"
-#include "harness/spelling.hpp"
+#include "harness/cases/case.hpp"
+#include "harness/cases/spelling.hpp"
+#include "harness/system/process.hpp"
 
 namespace bench {
 namespace {
@@ -96,11 +97,12 @@ std::string describe_tuning_choices() {
 
 ScopedTuning::ScopedTuning(const std::string& tuning) {
   if (const char* set = std::getenv(kVariable)) before_ = set;
-  setenv(kVariable, listed(before_.value_or(""), tuning).c_str(), 1);  // the last setting wins
+  // The last setting wins.
+  harness::set_variable(kVariable, listed(before_.value_or(""), tuning).c_str());
 }
 
 ScopedTuning::~ScopedTuning() {
-  before_ ? setenv(kVariable, before_->c_str(), 1) : unsetenv(kVariable);
+  harness::set_variable(kVariable, before_ ? before_->c_str() : nullptr);
 }
 
 }  // namespace bench

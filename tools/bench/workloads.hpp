@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "harness/compact_pool.hpp"
-#include "harness/generator.hpp"
+#include "harness/cases/generator.hpp"
+#include "harness/runner/compact_pool.hpp"
 
 namespace bench {
 

@@ -6,7 +6,7 @@
 #include "cli/target.hpp"
 #include "cli/verdicts.hpp"
 #include "diagnose/diagnose.hpp"
-#include "harness/case_file.hpp"
+#include "harness/cases/case_file.hpp"
 
 namespace cli {
 namespace {

@@ -1,5 +1,3 @@
-#include <unistd.h>
-
 #include <cstdio>
 
 #include "bench/machine.hpp"
@@ -7,6 +5,7 @@
 #include "bench/tuning.hpp"
 #include "cli/output.hpp"
 #include "cli/target.hpp"
+#include "harness/system/process.hpp"
 
 namespace cli {
 namespace {
@@ -152,8 +151,9 @@ void print_as_tables(const bench::Request& request, const bench::Report& report)
 
 ExitStatus benchmark(const Arguments& arguments) {
   const bench::Request request = request_from(arguments);
-  if (isatty(STDERR_FILENO) != 0) std::fputs("Measuring...\n", stderr);
-  (arguments.json ? print_as_json : print_as_tables)(request, bench::measure(request));
+  if (harness::errors_go_to_a_terminal()) std::fputs("Measuring...\n", stderr);
+  const bench::Report report = bench::measure(request);
+  arguments.json ? print_as_json(request, report) : print_as_tables(request, report);
   return kFine;
 }
 

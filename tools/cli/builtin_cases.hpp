@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "harness/generator.hpp"
+#include "harness/cases/generator.hpp"
 
 namespace cli {
 

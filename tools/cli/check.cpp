@@ -4,7 +4,7 @@
 #include "cli/output.hpp"
 #include "cli/target.hpp"
 #include "cli/verdicts.hpp"
-#include "harness/case_file.hpp"
+#include "harness/cases/case_file.hpp"
 
 namespace cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "cli/output.hpp"
 #include "cli/target.hpp"
 #include "cli/verdicts.hpp"
-#include "harness/compact_pool.hpp"
+#include "harness/runner/compact_pool.hpp"
 
 namespace cli {
 namespace {

@@ -9,6 +9,13 @@
 #include <string_view>
 
 #include "cli/commands.hpp"
+#include "harness/system/process.hpp"
+
+#ifdef __MINGW32__
+extern "C" {
+int _dowildcard = -1;  // Windows' shells leave it to the program to expand *.safetensors
+}
+#endif
 
 namespace {
 
@@ -148,6 +155,7 @@ int parse_and_run(int argc, char** argv) {
 }  // namespace
 
 int main(int argc, char** argv) {
+  harness::print_utf8();
   try {
     const int status = parse_and_run(argc, argv);
     if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;

@@ -8,9 +8,16 @@
 #include <variant>
 #include <vector>
 
+// To MinGW's GCC, `printf` means Microsoft's older dialect.
+#ifdef __clang__
+#define GDNKIT_PRINTF printf
+#else
+#define GDNKIT_PRINTF gnu_printf
+#endif
+
 namespace cli {
 
-[[gnu::format(printf, 1, 2)]] std::string format(const char* pattern, ...);
+[[gnu::format(GDNKIT_PRINTF, 1, 2)]] std::string format(const char* pattern, ...);
 std::string join(const std::vector<std::string>& words, const std::string& separator = ", ");
 
 using Row = std::vector<std::string>;

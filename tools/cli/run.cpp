@@ -1,18 +1,16 @@
 #include <cstdio>
-#include <filesystem>
 
 #include "cli/output.hpp"
 #include "cli/target.hpp"
-#include "harness/case_file.hpp"
-#include "harness/files.hpp"
+#include "harness/cases/case_file.hpp"
+#include "harness/system/files.hpp"
 
 namespace cli {
 
 ExitStatus run(const Arguments& arguments) {
   const Target target(arguments);
   const std::string& path = arguments.cases.front();
-  std::error_code missing;
-  if (std::filesystem::equivalent(path, arguments.output, missing)) {
+  if (harness::is_same_file(path, arguments.output)) {
     throw harness::BadInput("--output: " + arguments.output + " is the case itself");
   }
 

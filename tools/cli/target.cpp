@@ -25,10 +25,7 @@ void require_available(gdn_device device, const char* kernel) {
   config.key_dim = config.value_dim = 128;
   config.device = device;
   config.kernel = kernel;
-  gdn_plan* plan = nullptr;
-  const gdn_status status = gdn_plan_create(&config, &plan);
-  if (status == GDN_OK) gdn_plan_destroy(plan);
-  if (status != GDN_UNSUPPORTED) gdnkit::check(status);
+  const gdnkit::Plan plan(config);
 }
 
 }  // namespace

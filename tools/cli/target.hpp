@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/commands.hpp"
-#include "harness/runner.hpp"
+#include "harness/runner/runner.hpp"
 
 namespace cli {
 

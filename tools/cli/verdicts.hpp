@@ -5,7 +5,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/output.hpp"
-#include "harness/metric.hpp"
+#include "harness/runner/metric.hpp"
 
 namespace cli {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "diagnose/regions.hpp"
-#include "harness/metric.hpp"
+#include "harness/runner/metric.hpp"
 
 namespace diagnose {
 

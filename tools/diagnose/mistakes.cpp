@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "diagnose/simulate.hpp"
-#include "harness/runner.hpp"
+#include "harness/runner/runner.hpp"
 
 namespace diagnose {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "harness/case.hpp"
+#include "harness/cases/case.hpp"
 
 namespace diagnose {
 

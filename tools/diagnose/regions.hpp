@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "harness/tensor.hpp"
+#include "harness/cases/tensor.hpp"
 
 namespace diagnose {
 

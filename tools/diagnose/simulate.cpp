@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "harness/runner.hpp"
+#include "harness/runner/runner.hpp"
 
 namespace diagnose {
 namespace {

@@ -1,7 +1,7 @@
 // A recurrence that can go wrong in the ways which no option of the library expresses.
 #pragma once
 
-#include "harness/case.hpp"
+#include "harness/cases/case.hpp"
 
 namespace diagnose {
 

@@ -1,24 +1,25 @@
-# Cases in memory and in files, run on any device through the public API. The command, the
-# benchmarks and the tests share it.
+# What the command, the benchmarks and the tests share. Each folder uses only those before it:
+#   system/  files and memory, on each operating system
+#   cases/   calls as tensors in host memory: their files, checks and generators
+#   runner/  a case placed in a device's memory, run through the public API, and judged
 find_package(nlohmann_json 3 REQUIRED)
 
+set(system posix)
+if(WIN32)
+  set(system windows)
+endif()
 add_library(gdnkit_harness STATIC
-  binding.cpp
-  buffer.cpp
-  case.cpp
-  case_file.cpp
-  compact_pool.cpp
-  device.cpp
-  files.cpp
-  generator.cpp
-  metric.cpp
-  models.cpp
-  operands.cpp
-  runner.cpp
-  safetensors.cpp
-  spelling.cpp
-  tensor.cpp
-  validate.cpp)
+  system/files_${system}.cpp system/process_${system}.cpp
+  cases/case.cpp cases/case_file.cpp cases/generator.cpp cases/models.cpp cases/operands.cpp
+  cases/safetensors.cpp cases/spelling.cpp cases/tensor.cpp cases/validate.cpp
+  runner/binding.cpp runner/buffer.cpp runner/compact_pool.cpp runner/device.cpp runner/metric.cpp
+  runner/placement.cpp runner/runner.cpp)
+if(WIN32)
+  target_sources(gdnkit_harness INTERFACE system/utf8.rc)
+  # Windows' macros stay out of a unity file.
+  set_source_files_properties(system/files_windows.cpp system/process_windows.cpp PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 # From the library's sources it takes only the table of operands and the emulator's launch count.
 target_include_directories(gdnkit_harness PUBLIC .. PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(gdnkit_harness
@@ -27,13 +28,13 @@ target_link_libraries(gdnkit_harness
 target_compile_options(gdnkit_harness PRIVATE "$<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>")
 
 if(TARGET gdnkit_emulator)
-  set_source_files_properties(device.cpp PROPERTIES COMPILE_DEFINITIONS GDNKIT_HARNESS_EMULATOR)
+  set_source_files_properties(runner/device.cpp PROPERTIES COMPILE_DEFINITIONS GDNKIT_HARNESS_EMULATOR)
 endif()
 
 foreach(platform CUDA HIP)
   string(TOLOWER ${platform} name)
   if(TARGET gdnkit_${name}_runtime)
-    add_library(gdnkit_harness_${name} OBJECT gpu_device.cpp)
+    add_library(gdnkit_harness_${name} OBJECT runner/gpu_device.cpp)
     target_compile_definitions(gdnkit_harness_${name} PRIVATE GDNKIT_HARNESS_${platform})
     target_include_directories(gdnkit_harness_${name} PRIVATE .. ${PROJECT_SOURCE_DIR}/include)
     target_link_libraries(gdnkit_harness_${name} PRIVATE gdnkit_${name}_runtime)

@@ -3,8 +3,8 @@
 #include <bit>
 #include <stdexcept>
 
+#include "core/float_mode.hpp"
 #include "cpu/features.hpp"
-#include "cpu/float_mode.hpp"
 #include "cpu/registration.hpp"
 
 namespace gdn::cpu {

@@ -146,7 +146,7 @@ class CheckKernel {
     share(block, parents.parent_ids && sequence.length <= GDN_MAX_DRAFTS ? sequence.length : 0,
           [&](int64_t token) {
             const int64_t parent = parents.parent(sequence, token);
-            if (parent < -1 || parent >= token) faults = GDN_FAULT_PARENT_IDS;
+            if (!is_valid_parent(parent, token)) faults = GDN_FAULT_PARENT_IDS;
           });
     return faults;
   }

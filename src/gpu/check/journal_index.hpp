@@ -60,7 +60,7 @@ struct JournalIndex {
     int faults = 0;
     share(block, verified.length, [&](int64_t token) {
       const int32_t parent = journal.parent(verified.start + token);
-      if (parent < -1 || parent >= token) faults = GDN_FAULT_JOURNAL;
+      if (!is_valid_parent(parent, token)) faults = GDN_FAULT_JOURNAL;
     });
     const int64_t accepted = batch.last_accepted.index(sequence.index);
     if (accepted < -1 || accepted >= verified.length) return faults | GDN_FAULT_LAST_ACCEPTED;

@@ -186,7 +186,7 @@ struct ChunkView : RowPlace {
   [[nodiscard]] GDN_DEVICE RowSlice convolve(QkvHead where, int column) const {
     Plane raw = raw_rows(args.journal, where, tokens.start, length(), heads.dim(where.qkv));
     if (where.qkv != kValue && !journals_keys()) raw.rows = 0;
-    return ChunkFilter(args.source, args.parents, heads, tokens, block, block.shared)
+    return ChunkFilter(args.source, args.parents, heads, tokens, block)
         .convolve(where, column, heads.packed(raw, where.qkv));
   }
 };

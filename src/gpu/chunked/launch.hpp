@@ -37,7 +37,7 @@ class ChunkedLauncher {
       prepare(chunks, records);
       if (sizes_.segments > 0) find_segment_starts();
       scan(scan_arguments(), sizes_.scans);
-      if (normalizes()) {
+      if (problem_.normalizes()) {
         const NormalizeChunksArguments args = {options_, {problem_, room_.values}, chunks};
         queue_.template run<NormalizeChunksKernel>(args, args.grid(records));
       }
@@ -45,8 +45,6 @@ class ChunkedLauncher {
   }
 
  private:
-  [[nodiscard]] bool normalizes() const { return options_.gated_norm && problem_.o; }
-
   void prepare(const ChunkPass& chunks, int64_t records) {
     const PrepareArguments args = {
         Source(problem_), problem_,     chunks,           room_.store,
@@ -70,9 +68,9 @@ class ChunkedLauncher {
             .blocks = 0,
             .columns = options_.value_dim,
             .v = convolved ? room_.values : problem_.v,
-            .o = normalizes() ? room_.values : problem_.o,
+            .o = problem_.normalizes() ? room_.values : problem_.o,
             .v_in_workspace = convolved,
-            .o_in_workspace = normalizes(),
+            .o_in_workspace = problem_.normalizes(),
             .state_in = problem_.state_in,
             .state_out = problem_.state_out,
             .kept = room_.kept,

@@ -67,7 +67,8 @@ class Scanner {
       warp_.stage_outputs(outputs, update_tile);
     } else if (hands_over()) {
       GDN_UNROLL
-      for (int s = 0; s < kChunkTiles; ++s) hand_over(chunk, kKeyTiles + s, update_tile(s));
+      for (int s = 0; s < kChunkTiles; ++s)
+        hand_over(chunk, Handover<Arch, kKeyTiles, kParts>::kFirstUpdate + s, update_tile(s));
     }
     if (snapshots >> last != 0) take_last_snapshots(last);
   }

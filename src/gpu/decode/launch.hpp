@@ -27,7 +27,7 @@ inline bool is_plain_decode(const Problem& problem) {
   return fits;
 }
 
-// The widest blocks that leave at least half of the multiprocessors with one.
+// The widest blocks that leave over half of the multiprocessors with one.
 inline PatchShape decode_shape(const Problem& problem, const DeviceTraits& device,
                                const GpuTuning& tuning) {
   for (int threads = PatchShape::kMaxThreads;; threads /= 2) {

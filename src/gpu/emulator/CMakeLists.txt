@@ -1,3 +1,7 @@
+if(WIN32 OR CMAKE_DISABLE_FIND_PACKAGE_Boost)  # its stacks are POSIX mappings
+  return()
+endif()
+
 set(Boost_USE_STATIC_LIBS ON)  # so that the command runs where Boost is not installed
 find_package(Boost QUIET CONFIG COMPONENTS context)
 if(NOT TARGET Boost::context)

@@ -17,13 +17,13 @@ class ChunkFilter {
   }
 
   GDN_DEVICE ChunkFilter(const Source& source, const Parents& parents, Heads heads,
-                         const Chunk& chunk, const Block& block, std::byte* shared)
+                         const Chunk& chunk, const Block& block)
       : source_(source),
         parents_(parents),
         heads_(heads),
         chunk_(chunk),
         place_{opaque(block.thread)},
-        shared_(reinterpret_cast<float*>(shared)) {}
+        shared_(reinterpret_cast<float*>(block.shared)) {}
 
   // The thread's part of the slab from `column`; zeros past the chunk's end. The inputs also go to
   // `raw`. The whole block has to call it.

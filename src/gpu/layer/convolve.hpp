@@ -37,7 +37,7 @@ struct ConvolveKernel {
     const QkvHead where = QkvHead::at(options, index);
     const Chunk chunk = args.chunks.chunk(record);
     if (chunk.length == 0) return;
-    const ChunkFilter filter(args.source, args.parents, heads, chunk, block, block.shared);
+    const ChunkFilter filter(args.source, args.parents, heads, chunk, block);
     GDN_NO_UNROLL
     for (int column = 0; column < heads.dim(where.qkv); column += kSlab) {
       const RowSlice x = filter.convolve(where, column, {});

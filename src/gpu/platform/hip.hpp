@@ -98,9 +98,10 @@ GDN_DEVICE void store_global(void* to, const Words<N>& x) {
   store_vector(to, x);
 }
 
+GDN_DEVICE void prefetch(const void* /*address*/) {}
+
 // These GPUs have no asynchronous copy. The waves that copy are not the ones that multiply, so an
 // ordinary one overlaps with the products all the same.
-GDN_DEVICE void prefetch(const void* /*address*/) {}
 GDN_DEVICE void start_copy(void* to, const void* from) {
   store_vector(to, load_vector<Words<4>>(from));
 }

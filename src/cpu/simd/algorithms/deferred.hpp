@@ -68,8 +68,7 @@ class Deferred {
     const Snapshots snapshots = job_.state_snapshots(0, tile_.tokens);
     for (size_t i = 0; i < snapshots.size(); ++i) {
       const int64_t slot = snapshots.slot(i);
-      const bool own = problem_.snapshots.is(problem_.state_in) && slot == sequence_.read_slot;
-      if (own != overwriting) continue;
+      if (problem_.overwrites_state(slot, sequence_.read_slot) != overwriting) continue;
       states_.save(problem_.snapshots, slot, head, state, static_cast<int>(snapshots.token(i)) + 1);
     }
   }

@@ -1,5 +1,5 @@
 // The chunk form forwards and backwards, on chunks that are filled up with tokens that do nothing.
-// Decays and betas are only ever multiplied. docs/algorithms.md derives it.
+// Decays and betas are only ever multiplied. ALGORITHMS.md derives it.
 #pragma once
 
 #include "cpu/simd/algorithms/chunked/couplings.hpp"

@@ -98,7 +98,7 @@ class GradientIo {
 
   void store_betas(int64_t first, float* d_beta) const {
     if (options_.beta_form != GDN_BETA_FORM_GIVEN) {
-      const float range = options_.beta_form == GDN_BETA_FORM_2SIGMOID ? 2 : 1;
+      const float range = options_.beta_range();
       float* raw = buffers_.staging[0];
       load_row(of_chunk(problem_.beta, first), raw);
       for (int t = 0; t < tokens_from(first); t += kLanes) {

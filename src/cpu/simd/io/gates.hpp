@@ -69,7 +69,7 @@ inline void load_betas(const Problem& problem, const Sequence& sequence, int hea
                        Tile& tile) {
   load_row(along_tokens(problem.beta, sequence, head, first, tile.tokens), tile.beta);
   if (problem.options.beta_form == GDN_BETA_FORM_GIVEN) return;
-  const float range = problem.options.beta_form == GDN_BETA_FORM_2SIGMOID ? 2 : 1;
+  const float range = problem.options.beta_range();
   for (int t = 0; t < tile.tokens; t += kLanes) {
     (VecArray<1>(range) / one_over_sigmoid(VecArray<1>::load(tile.beta + t))).store(tile.beta + t);
   }

@@ -1,5 +1,5 @@
-// Moves rows between the caller's tensors and fp32 buffers. No other file knows of types or of
-// strides within a row. A buffer's row is padded with zeros to whole vectors.
+// Moves rows between the caller's tensors and fp32 buffers. A buffer's row is padded with zeros to
+// whole vectors.
 #pragma once
 
 #include "cpu/simd/vectors/vector.hpp"

@@ -28,8 +28,8 @@ struct Job {
   // The sequence's incoming state of one head. It stays as it is until the final state is written,
   // so it is taken out of a slot that one of the snapshots goes to.
   [[nodiscard]] State incoming(const States& all, int head, State copy) const {
-    const bool overwritten =
-        problem.snapshots.is(problem.state_in) && snapshots.has_slot(task.sequence.read_slot);
+    const int64_t slot = task.sequence.read_slot;
+    const bool overwritten = problem.overwrites_state(slot, slot) && snapshots.has_slot(slot);
     return all.incoming(problem.state_in, head, copy, !overwritten);
   }
 

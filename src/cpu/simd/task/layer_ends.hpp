@@ -29,7 +29,7 @@ inline void save_histories(const Job& job) {
 inline void record_raw_inputs(const Job& job) {
   const Problem& problem = job.problem;
   const Sequence& sequence = job.task.sequence;
-  const Journal journal(problem.journal, problem.options, problem.sequences, problem.tokens);
+  const Journal journal = new_journal(problem);
   job.io.for_each_owned([&](const Channels& channels, const float* /*taps*/) {
     for (int64_t t = 0; t < sequence.length; ++t) {
       float* raw = journal.raw(channels.qkv, channels.head, sequence.start + t) + channels.first;

@@ -1,4 +1,4 @@
-// A task's tokens on their way into the tile and out of it. Options end here.
+// A task's tokens on their way into the tile and out of it.
 #pragma once
 
 #include "cpu/simd/io/gates.hpp"
@@ -125,7 +125,7 @@ class TaskIo {
   }
 
   void write_journal(int member, int64_t first) const {
-    const Journal journal(problem_.journal, options_, problem_.sequences, problem_.tokens);
+    const Journal journal = new_journal(problem_);
     const int64_t token = task_.sequence.start + first;
     const auto write = [&](float* to, int count, int dim, const float* from, int pitch) {
       store_rows(dense_row(to, count), tile_.tokens, dim, from, pitch);

@@ -8,16 +8,25 @@ namespace gdn::cpu::GDN_ISA {
 // Where token t's coupling to token s <= t is.
 constexpr int pair(int t, int s) { return t * (t + 1) / 2 + s; }
 
-// Token t's products times a scalar gate's decays in between. Returns the decay since the start.
-GDN_INLINE float apply_scalar_decays(int t, const Coupling* products, ConstRows decays,
-                                     Coupling* couplings) {
+// Calls body(s, decay) with a scalar gate's decay from after token s to the end of `tokens` tokens.
+// Returns the decay over all of them.
+template <class Body>
+GDN_INLINE float for_each_decay_to_end(ConstRows decays, int tokens, Body body) {
   float decay = 1;
-  for (int s = t; s >= 0; --s) {
-    const Coupling product = products[pair(t, s)];
-    couplings[pair(t, s)] = {decay * product.key, decay * product.query};
+  for (int s = tokens - 1; s >= 0; --s) {
+    body(s, decay);
     decay *= decays[s][0];
   }
   return decay;
+}
+
+// Token t's products times a scalar gate's decays in between. Returns the decay since the start.
+GDN_INLINE float apply_scalar_decays(int t, const Coupling* products, ConstRows decays,
+                                     Coupling* couplings) {
+  return for_each_decay_to_end(decays, t + 1, [&](int s, float decay) {
+    const Coupling product = products[pair(t, s)];
+    couplings[pair(t, s)] = {decay * product.key, decay * product.query};
+  });
 }
 
 template <int Tokens>

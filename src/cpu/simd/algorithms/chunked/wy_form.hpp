@@ -1,8 +1,9 @@
 // The operands of the chunk form for a tile of a chain: all that does not depend on the state.
-// Decays are only ever multiplied, so a gate of any size is safe. docs/algorithms.md derives it.
+// Decays are only ever multiplied, so a gate of any size is safe. ALGORITHMS.md derives it.
 #pragma once
 
 #include "cpu/simd/algorithms/chunked/couplings.hpp"
+#include "cpu/simd/algorithms/chunked/products.hpp"
 
 namespace gdn::cpu::GDN_ISA {
 
@@ -38,15 +39,13 @@ class WyForm {
   }
 
   // Right after decayed_reads, which with a per-channel gate has carried the keys that far already.
-  template <class Products>
-  void pack_writes_of_tile(Products& products) const {
+  void pack_writes_of_tile(Fp32Products& products) const {
     if (!per_channel_) carry_keys(tile_.tokens);
     products.pack_writes(buffers_.pairs.carried, buffers_.total_decay, tile_.tokens);
   }
 
   // For the state after the tile's first `tokens` tokens.
-  template <class Products>
-  void pack_writes(Products& products, int tokens) const {
+  void pack_writes(Fp32Products& products, int tokens) const {
     carry_keys(tokens);
     products.pack_writes(buffers_.pairs.carried, buffers_.total_decay, tokens);
   }
@@ -94,12 +93,10 @@ class WyForm {
   void carry_keys(int tokens) const {
     const int key_dim = tile_.key_dim;
     if (!per_channel_) {
-      float decay = 1;
-      for (int s = tokens - 1; s >= 0; --s) {
+      const float total = for_each_decay_to_end(tile_.decay, tokens, [&](int s, float decay) {
         scale_row(buffers_.pairs.carried[s], tile_.key(s), decay, key_dim);
-        decay *= tile_.decay[s][0];
-      }
-      fill_row(buffers_.total_decay, key_dim, decay);
+      });
+      fill_row(buffers_.total_decay, key_dim, total);
       return;
     }
     fill_row(buffers_.total_decay, key_dim, 1);

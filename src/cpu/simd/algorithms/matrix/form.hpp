@@ -126,12 +126,9 @@ class MatrixForm {
       fill_row(buffers_.to_end, kTokens, kRoundUp);
     } else {
       if (tokens != written_tokens_) products_.pack_writes<false>(tokens, nullptr);
-      float decay = 1;
-      for (int s = tokens - 1; s >= 0; --s) {
-        buffers_.to_end[s] = decay * kRoundUp;
-        decay *= tile_.decay[s][0];
-      }
-      fill_row(buffers_.total_decay, tile_.key_dim, decay);
+      const float total = for_each_decay_to_end(
+          tile_.decay, tokens, [&](int s, float decay) { buffers_.to_end[s] = decay * kRoundUp; });
+      fill_row(buffers_.total_decay, tile_.key_dim, total);
     }
     written_tokens_ = tokens;
   }

@@ -1,0 +1,15 @@
+// The threads that run a call whose caller brings none. A library has one of two implementations:
+// OpenMP's team, or gdnkit's own.
+#pragma once
+
+#include <gdnkit/gdn.h>
+
+namespace gdn {
+
+// How many threads a call takes unless it is told.
+int usual_team_size();
+
+// Runs each of `shares` shares once, on at most `threads` threads, the caller's among them.
+void run_on_team(int threads, int shares, gdn_task task, void* task_data);
+
+}  // namespace gdn
