@@ -19,7 +19,7 @@ CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING -DGDNKIT_TOOLS=ON $(CMAKE
 
 .PHONY: build run test configure-tests lint clean test-python test-transformers bench
 .PHONY: configure-llama test-llama bench-llama gpu-code gpu-check gpu-kit
-.PHONY: install-vllm test-vllm bench-vllm
+.PHONY: wheel install-vllm test-vllm bench-vllm
 
 build:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -44,21 +44,24 @@ test-python: build
 	scripts/install-python $(BUILD) --emulator
 	GDNKIT_COMMAND=$(BUILD)/bin/gdnkit .venv/bin/python -m pytest
 
+wheel:
+	scripts/build-wheel $(BUILD)/wheel-venv dist
+
 test-transformers:
 	scripts/install-python $(BUILD) --emulator
 	.venv/bin/uv pip install --quiet --python .venv 'transformers[serving]'
 	.venv/bin/python -m pytest -q -m slow
 	scripts/test-transformers $$(seq -f 5.%g 17 26)
 
-# ARGS="--quick" or ARGS="--filter REGEX" measures less, and leaves docs/ alone. vLLM ships with
-# tcmalloc, so every peer gets it.
+# ARGS="--quick" or ARGS="--filter REGEX" measures less. The report goes to $(BUILD), and a full run
+# also refreshes the plot in docs/. vLLM ships with tcmalloc, so every peer gets it.
 bench:
 	scripts/install-python $(BUILD)
 	scripts/install-native-ggml $(BUILD)/native-ggml $(JOBS)
 	scripts/install-vllm-kernel $(BUILD)/vllm
 	@scripts/install-packages libtcmalloc-minimal4
 	LD_PRELOAD=libtcmalloc_minimal.so.4 .venv/bin/python -m bench \
-	  --ggml $(BUILD)/native-ggml/bin --vllm $(BUILD)/vllm $(ARGS)
+	  --ggml $(BUILD)/native-ggml/bin --vllm $(BUILD)/vllm --output $(BUILD) $(ARGS)
 
 # It has a build directory of its own, because $(BUILD) is configured for another llama.cpp.
 configure-llama:
@@ -103,7 +106,7 @@ gpu-code:
 	.ci/hip gfx90a gfx942 gfx1030 gfx1100 gfx1201
 
 # For a machine with a GPU. Alone of these commands it installs nothing, so it needs no network.
-# docs/gpu-check.md explains the variables. The emulator is part of the everyday build.
+# CONTRIBUTING.md explains the variables. The emulator is part of the everyday build.
 gpu-check:
 	scripts/gpu-check $(BUILD)$(if $(filter emulator,$(DEVICE)),,-gpu-check) $(JOBS) $(GPU_KIT) \
 	  $(if $(STAGES),--stages $(STAGES)) $(if $(OUT),--out '$(OUT)') $(DEVICE:%=--device %) \
@@ -111,10 +114,7 @@ gpu-check:
 
 # Copies the libraries that gpu-check needs into a directory that can be carried to such a machine.
 gpu-kit:
-	@scripts/install-packages $(KIT_PACKAGES)
-	mkdir -p $(GPU_KIT)
-	dpkg --listfiles $(KIT_PACKAGES) | sed -n 's|^/usr/|usr/|p' | grep -v '^usr/share/doc' | \
-	  tar -C / --no-recursion --files-from - -cf - | tar -C $(GPU_KIT) -xf -
+	scripts/copy-packages $(GPU_KIT) $(KIT_PACKAGES)
 	scripts/gpu-kit-wheels $(GPU_KIT) $(KIT_PYTHON)
 
 clean:

@@ -1,6 +1,7 @@
 """Run by try-installs, in an environment that has only gdnkit and NumPy."""
 
 import importlib.util
+import subprocess
 import sys
 from pathlib import Path
 
@@ -21,4 +22,12 @@ np.testing.assert_allclose(o.ravel(), [4, 6, 7], rtol=1e-6)
 
 plan = gdnkit.Plan(key_heads=16, value_heads=32, key_dim=128, value_dim=128)
 assert plan.kernel_for(2048).algorithm == "chunked"
+
+command = Path(sys.prefix, "bin/gdnkit")
+assert gdnkit.__version__ in subprocess.check_output([command, "--version"], text=True)
+subprocess.run([command, "check"], check=True, stdout=subprocess.DEVNULL)
+mapped = subprocess.check_output(
+    [command, "llama", "cat", "/proc/self/maps"], stderr=subprocess.PIPE
+)
+assert bytes(Path(sys.prefix, "lib/libgdnkit_ggml_preload.so").resolve()) in mapped
 print("gdnkit", gdnkit.__version__, "works, on", plan.kernel_for(2048).name)
