@@ -2,8 +2,9 @@
 set(CMAKE_SYSTEM_NAME Darwin)
 set(CMAKE_SYSTEM_PROCESSOR arm64)
 find_program(ZIG NAMES zig python-zig REQUIRED)  # PyPI's ziglang installs the second
-set(CMAKE_C_COMPILER ${ZIG} cc -target aarch64-macos)
-set(CMAKE_CXX_COMPILER ${ZIG} c++ -target aarch64-macos)
+set(zig_flags -target aarch64-macos -fno-sanitize=undefined)  # zig turns that on with -O0
+set(CMAKE_C_COMPILER ${ZIG} cc ${zig_flags})
+set(CMAKE_CXX_COMPILER ${ZIG} c++ ${zig_flags})
 foreach(language C CXX)
   set(CMAKE_${language}_CREATE_STATIC_LIBRARY "\"${ZIG}\" ar rcs --format=darwin <TARGET> <OBJECTS>")
 endforeach()
