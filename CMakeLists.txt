@@ -6,7 +6,7 @@ if(MSVC)
     "that from MSVC.")
 endif()
 
-# An engine on Windows seldom shares MinGW's OpenMP, which would be one more DLL to ship.
+# An engine on Windows seldom uses MinGW's OpenMP, so there is no team to share.
 string(COMPARE NOTEQUAL "${CMAKE_SYSTEM_NAME}" Windows openmp_by_default)
 option(GDNKIT_OPENMP "Take threads from OpenMP where it is found" ${openmp_by_default})
 option(GDNKIT_TOOLS "Build the gdnkit command and the GPU emulator" OFF)

@@ -58,22 +58,8 @@ endforeach()
 
 set_target_properties(gdnkit PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
-if(BUILD_SHARED_LIBS AND WIN32)
-  # By a list, since dllexport would also export from each program that links the same objects.
-  set(header ${PROJECT_SOURCE_DIR}/include/gdnkit/gdn.h)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
-  file(READ ${header} declarations)
-  string(REGEX MATCHALL "\nGDN_API [^(]*" exports "${declarations}")
-  list(TRANSFORM exports REPLACE ".* " "  ")
-  list(JOIN exports "\n" exports)
-  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/gdnkit.def
-    CONTENT "LIBRARY gdnkit.dll\nEXPORTS\n${exports}\n")
-  target_sources(gdnkit PRIVATE ${PROJECT_BINARY_DIR}/gdnkit.def)
-  set_target_properties(gdnkit PROPERTIES PREFIX "")
-elseif(BUILD_SHARED_LIBS AND NOT APPLE)
-  # Hidden visibility alone lets instances of the standard library's templates through.
-  target_link_options(gdnkit PRIVATE
-    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+if(BUILD_SHARED_LIBS)
+  include(${PROJECT_SOURCE_DIR}/cmake/Exports.cmake)
 endif()
 
 add_subdirectory(api)

@@ -10,6 +10,7 @@
 
 #ifdef __linux__
 #include <dlfcn.h>
+#include <sched.h>
 
 #include <csignal>
 
@@ -24,9 +25,9 @@ using namespace std::chrono_literals;
 constexpr int kThreads = 5;  // main() sets OMP_NUM_THREADS to it, whatever the machine
 
 template <class Body>
-void on_team(int threads, int shares, Body body) {
+void on_team(int shares, Body body) {
   const gdn_task task = [](void* data, int32_t share) { (*static_cast<Body*>(data))(share); };
-  gdn::run_on_team(threads, shares, task, &body);
+  gdn::run_on_team(shares, shares, task, &body);
 }
 
 // Whether all the shares ran at the same time. Each calls `then` once they have met.
@@ -34,7 +35,7 @@ template <class Body>
 bool shares_meet(int shares, Body then) {
   const auto deadline = std::chrono::steady_clock::now() + 30s;
   std::atomic<int> arrived = 0, met = 0;
-  on_team(shares, shares, [&](int /*share*/) {
+  on_team(shares, [&](int /*share*/) {
     ++arrived;
     while (arrived < shares && std::chrono::steady_clock::now() < deadline) {
       std::this_thread::yield();
@@ -49,9 +50,9 @@ bool shares_meet() {
   return shares_meet(kThreads, [] {});
 }
 
-bool each_runs_once(int threads, int shares) {
+bool each_runs_once(int shares) {
   std::vector<int> runs(shares);
-  on_team(threads, shares, [&](int share) { ++runs[share]; });
+  on_team(shares, [&](int share) { ++runs[share]; });
   return runs == std::vector<int>(shares, 1);
 }
 
@@ -68,7 +69,7 @@ TEST(OwnTeam, EachShareRunsOnceWhoeverElseIsCalling) {
   for (std::thread& caller : callers) {
     caller = std::thread([] {
       for (int round = 0; round < 2000; ++round) {
-        ASSERT_TRUE(each_runs_once(2 + round % 7, 2 + round % 11));
+        ASSERT_TRUE(each_runs_once(2 + round % 11));
       }
     });
   }
@@ -76,7 +77,7 @@ TEST(OwnTeam, EachShareRunsOnceWhoeverElseIsCalling) {
 }
 
 TEST(OwnTeam, ACallThatFindsItBusyDoesNotWait) {
-  EXPECT_TRUE(shares_meet(kThreads, [] { EXPECT_TRUE(each_runs_once(3, 3)); }));
+  EXPECT_TRUE(shares_meet(kThreads, [] { EXPECT_TRUE(each_runs_once(3)); }));
 }
 
 #ifdef __linux__
@@ -85,6 +86,29 @@ TEST(OwnTeam, AForkedChildAndItsChildGetTeamsOfTheirOwn) {
   ASSERT_TRUE(shares_meet());
   EXPECT_TRUE(holds_in_a_child(
       [] { return shares_meet() && holds_in_a_child([] { return shares_meet(); }); }));
+}
+
+cpu_set_t processors_of_this_thread() {
+  cpu_set_t allowed;
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  return allowed;
+}
+
+TEST(OwnTeam, WorkersAreNotPinnedWithTheirFirstCaller) {
+  EXPECT_TRUE(holds_in_a_child([] {
+    const cpu_set_t all = processors_of_this_thread();
+    std::atomic<int> free = 0;
+    std::thread([&] {
+      cpu_set_t one = {};
+      CPU_SET(sched_getcpu(), &one);
+      sched_setaffinity(0, sizeof one, &one);
+      shares_meet(kThreads, [&] {
+        const cpu_set_t own = processors_of_this_thread();
+        free += CPU_EQUAL(&own, &all);
+      });
+    }).join();
+    return free >= kThreads - 1;
+  }));
 }
 
 TEST(OwnTeam, OnlyTheCallerTakesSignals) {

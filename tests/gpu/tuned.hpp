@@ -1,27 +1,19 @@
 // The emulator is slow, so tests reach what long calls do by shrinking the thresholds.
 #pragma once
 
-#include <cstdlib>
-
+#include "harness/runner/tuning.hpp"
 #include "kernel.hpp"
 
 namespace tests {
 
-// Plans that are made while it lives take these settings, on top of the earlier ones.
-class Tuned {
+// Failures name the settings.
+class Tuned : ScopedTuning {
  public:
-  explicit Tuned(const std::string& settings) : note_("tuned with " + settings) {
-    if (const char* earlier = std::getenv(kVariable)) earlier_ = earlier;
-    set_variable(kVariable, (earlier_ + "," + settings).c_str());
-  }
-  Tuned(const Tuned&) = delete;
-  Tuned& operator=(const Tuned&) = delete;
-  ~Tuned() { set_variable(kVariable, earlier_.c_str()); }
+  explicit Tuned(const std::string& settings)
+      : ScopedTuning(settings), note_("tuned with " + settings) {}
 
  private:
-  static constexpr const char* kVariable = "GDNKIT_GPU_TUNING";
   Note note_;
-  std::string earlier_;
 };
 
 // Any sequence of two chunks or more is split, into segments of one or two.

@@ -132,13 +132,13 @@ void by_parallel_for(const Runner& runner) {
 }
 
 void by_callers_threads(const Runner& runner) {
-  std::vector<std::jthread> workers;
+  std::vector<std::thread> workers;
   for (int share = 0; share < runner.context().threads; ++share) {
     gdnkit::Context context = runner.context();
     context.share = share;
     workers.emplace_back([&runner, context] { runner.plan().backward(runner.call(), context); });
   }
-  workers.clear();
+  for (std::thread& worker : workers) worker.join();
   runner.plan().run(runner.call(), runner.context());
 }
 

@@ -43,8 +43,8 @@ template <class Vector, int kChains>
 
 constexpr std::size_t kLineBytes = 64;
 
-// Asking for a line a page or two ahead was the fastest of the plain loops: the hardware's own
-// prefetcher stops at each page's end. The arithmetic is on integers, which no content slows.
+// It asks for a line a page or two ahead, since the hardware's own prefetcher stops at each page's
+// end. The arithmetic is on integers, which no content slows.
 template <class Vector>
 [[gnu::always_inline]] inline void rewrite_lines(std::byte* data, std::size_t lines, Cache cache) {
   constexpr std::size_t kLinesAhead = 96;

@@ -5,7 +5,7 @@
 #include "bench/machine.hpp"
 #include "bench/pool.hpp"
 #include "bench/timing.hpp"
-#include "bench/tuning.hpp"
+#include "harness/runner/tuning.hpp"
 
 namespace bench {
 namespace {
@@ -77,7 +77,7 @@ class Subject {
 
  private:
   static harness::Runner prepare(const Job& job, const harness::Case& c) {
-    const ScopedTuning tuning(job.tuning);
+    const harness::ScopedTuning tuning(job.tuning);
     return {c, job.settings};
   }
 

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 #include <set>
 
 #include "core/gpu_tuning.hpp"
-#include "harness/cases/case.hpp"
+#include "harness/bad_input.hpp"
 #include "harness/cases/spelling.hpp"
-#include "harness/system/process.hpp"
 
 namespace bench {
 namespace {
@@ -17,7 +15,6 @@ using gdn::TuningField;
 using harness::BadInput;
 using harness::quote;
 
-constexpr const char* kVariable = "GDNKIT_GPU_TUNING";
 constexpr size_t kMostTunings = 256;  // all of them have their buffers on the device at once
 
 const TuningField& find_field(const std::string& name) {
@@ -93,16 +90,6 @@ std::string describe_tuning_choices() {
     text.append(", default ").append(std::to_string(defaults.*field.member)).append("\n");
   }
   return text;
-}
-
-ScopedTuning::ScopedTuning(const std::string& tuning) {
-  if (const char* set = std::getenv(kVariable)) before_ = set;
-  // The last setting wins.
-  harness::set_variable(kVariable, listed(before_.value_or(""), tuning).c_str());
-}
-
-ScopedTuning::~ScopedTuning() {
-  harness::set_variable(kVariable, before_ ? before_->c_str() : nullptr);
 }
 
 }  // namespace bench

@@ -1,7 +1,6 @@
 // Overrides of a GPU plan's tuning, each a list such as "chunks_ahead=1,pass_kib=40000".
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,17 +12,5 @@ std::vector<std::string> tunings_of(const std::vector<std::string>& sweeps);
 
 // A line for each choice, with its range and its default.
 std::string describe_tuning_choices();
-
-// Plans that are made while it lives take the override, on top of the environment's own.
-class ScopedTuning {
- public:
-  explicit ScopedTuning(const std::string& tuning);
-  ScopedTuning(const ScopedTuning&) = delete;
-  ScopedTuning& operator=(const ScopedTuning&) = delete;
-  ~ScopedTuning();
-
- private:
-  std::optional<std::string> before_;
-};
 
 }  // namespace bench

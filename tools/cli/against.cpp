@@ -17,7 +17,7 @@ using harness::Case;
 
 Row axis_names(const Case& c, const std::string& output) {
   if (harness::is_per_token(output)) return {"token", "head", "channel"};
-  if (output == "d_A_log" || output == "d_dt_bias") return {"head", "channel"};
+  if (harness::is_sum_over_tokens(output)) return {"head", "channel"};
   const char* const first = output.ends_with("snapshots") ? "snapshot" : "sequence";
   if (output.find("history") != std::string::npos) return {first, "channel", "tap"};
   if (c.config().state_layout == GDN_STATE_LAYOUT_VK) {

@@ -1,6 +1,6 @@
 // gdnkit llama: runs a program with the preload library, and says if that had no effect.
 #include "cli/commands.hpp"
-#include "harness/cases/case.hpp"
+#include "harness/bad_input.hpp"
 
 #ifdef __linux__
 

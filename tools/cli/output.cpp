@@ -36,12 +36,6 @@ std::string format(const char* pattern, ...) {
   return text;
 }
 
-std::string join(const std::vector<std::string>& words, const std::string& separator) {
-  std::string text;
-  for (const std::string& word : words) text += (text.empty() ? "" : separator) + word;
-  return text;
-}
-
 void print_table(const std::string& alignment, const std::vector<Row>& rows) {
   std::vector<int> widths(alignment.size());
   for (const Row& row : rows) {

@@ -8,6 +8,8 @@
 #include <variant>
 #include <vector>
 
+#include "harness/cases/spelling.hpp"
+
 // To MinGW's GCC, `printf` means Microsoft's older dialect.
 #ifdef __clang__
 #define GDNKIT_PRINTF printf
@@ -18,7 +20,7 @@
 namespace cli {
 
 [[gnu::format(GDNKIT_PRINTF, 1, 2)]] std::string format(const char* pattern, ...);
-std::string join(const std::vector<std::string>& words, const std::string& separator = ", ");
+using harness::join;
 
 using Row = std::vector<std::string>;
 

@@ -10,6 +10,7 @@ add_library(gdnkit_ggml_preload MODULE
   fusion/fuser.cpp fusion/graph.cpp fusion/layer.cpp fusion/match.cpp fusion/rows.cpp
   fusion/subgraph.cpp fusion/traffic.cpp fusion/trial.cpp fusion/window.cpp
   ${PROJECT_SOURCE_DIR}/src/api/registry.cpp ${PROJECT_SOURCE_DIR}/src/api/threads/own_team.cpp)
+set_target_properties(gdnkit_ggml_preload PROPERTIES UNITY_BUILD OFF)
 target_include_directories(gdnkit_ggml_preload PRIVATE
   . ../include ../src ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(gdnkit_ggml_preload PRIVATE

@@ -17,6 +17,7 @@
 #include <windows.h>
 #elif defined(__linux__)
 #include <sched.h>
+#include <unistd.h>
 #endif
 
 namespace gdn {
@@ -25,12 +26,24 @@ namespace {
 // Waking a thread can take as long as a decode, so a worker stays awake this long for the next one.
 constexpr std::chrono::microseconds kPatience(200);
 
+#ifdef __linux__
+// Those of the main thread stand for the process's, since a caller may have pinned its own.
+bool find_processors(cpu_set_t& allowed) {
+  return sched_getaffinity(getpid(), sizeof allowed, &allowed) == 0;
+}
+#endif
+
 int usable_processors() {
 #ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  if (cpu_set_t allowed; find_processors(allowed)) return CPU_COUNT(&allowed);
 #endif
   return static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U));
+}
+
+void leave_the_callers_processor() {
+#ifdef __linux__
+  if (cpu_set_t allowed; find_processors(allowed)) sched_setaffinity(0, sizeof allowed, &allowed);
+#endif
 }
 
 // Shares go to whichever thread claims them first, so none waits for a worker that is slow to wake,
@@ -90,6 +103,7 @@ class Team {
   void serve() {
     using Clock = std::chrono::steady_clock;
     const auto is_wanted = [this] { return unclaimed_ > 0 || stopping_; };
+    leave_the_callers_processor();
     while (!stopping_) {
       run_unclaimed();
       const Clock::time_point until = Clock::now() + kPatience;
@@ -97,7 +111,7 @@ class Team {
       if (is_wanted()) continue;
       std::unique_lock lock(mutex_);
       ++sleepers_;
-      wanted_.wait(lock, is_wanted);
+      if (!is_wanted()) wanted_.wait(lock);  // one that wakes too late stays for the next call
       --sleepers_;
     }
   }

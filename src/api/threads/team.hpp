@@ -9,7 +9,7 @@ namespace gdn {
 // How many threads a call takes unless it is told.
 int usual_team_size();
 
-// Runs each of `shares` shares once, on at most `threads` threads, the caller's among them.
+// Runs each share once, on the caller's thread and others. There are no more shares than `threads`.
 void run_on_team(int threads, int shares, gdn_task task, void* task_data);
 
 }  // namespace gdn

@@ -1,8 +1,10 @@
 #include "harness/cases/case_file.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
+#include <iomanip>
+#include <limits>
+#include <sstream>
 
 #include "harness/cases/operands.hpp"
 #include "harness/cases/spelling.hpp"
@@ -88,10 +90,9 @@ void refuse_misspelling(const std::string& key, const std::string& value) {
 }
 
 double parse_tolerance(const std::string& value) {
-  const std::string text = folded(value);
+  std::istringstream text(folded(value));  // Apple's runtime has no from_chars for a double
   double tolerance = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), tolerance);
-  if (error != std::errc() || *end != '\0' || !std::isfinite(tolerance) || tolerance <= 0) {
+  if (!(text >> tolerance) || !text.eof() || !std::isfinite(tolerance) || tolerance <= 0) {
     throw BadInput("tolerance is " + quote(value) + ", expected a positive number");
   }
   return tolerance;
@@ -339,8 +340,9 @@ void write_case(const std::string& path, const Case& c) {
   for (const auto& [name, tensor] : c.expected) file.tensors[std::string(kExpect) + name] = tensor;
   if (!c.about.empty()) file.metadata["about"] = c.about;
   if (c.tolerance) {
-    char text[32];
-    file.metadata["tolerance"] = {text, std::to_chars(text, std::end(text), *c.tolerance).ptr};
+    std::ostringstream text;
+    text << std::setprecision(std::numeric_limits<double>::digits10) << *c.tolerance;
+    file.metadata["tolerance"] = text.str();
   }
   write_safetensors(path, file);
 }

@@ -88,6 +88,10 @@ bool is_per_token(const std::string& tensor) {
   return operand != nullptr && operand->is_per_token();
 }
 
+bool is_sum_over_tokens(const std::string& tensor) {
+  return tensor == "d_A_log" || tensor == "d_dt_bias";
+}
+
 bool is_gradient(const std::string& tensor) {
   const Operand* operand = operand_of(tensor);
   return operand != nullptr && operand->is_gradient();

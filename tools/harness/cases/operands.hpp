@@ -17,6 +17,8 @@ bool is_per_token(const std::string& tensor);
 
 // Whether it is the gradient of the tensor whose name follows its "d_".
 bool is_gradient(const std::string& tensor);
+// Whether it is the gradient of a parameter that all tokens share.
+bool is_sum_over_tokens(const std::string& tensor);
 
 // Throws BadInput if a tensor that holds numbers has a type for indices, or the reverse. The
 // message gives `stored_as`, if there is one: the type that the tensor had in its file.

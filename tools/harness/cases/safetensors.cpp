@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "harness/cases/case.hpp"
+#include "harness/bad_input.hpp"
 #include "harness/cases/spelling.hpp"
 #include "harness/system/files.hpp"
 

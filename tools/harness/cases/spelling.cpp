@@ -44,9 +44,9 @@ int edit_distance(const std::string& a, const std::string& b) {
   return cost[x.size()][y.size()];
 }
 
-std::string join(const std::vector<std::string>& names) {
+std::string join(const std::vector<std::string>& names, const char* separator) {
   std::string text;
-  for (const std::string& name : names) text.append(text.empty() ? "" : ", ").append(name);
+  for (const std::string& name : names) text.append(text.empty() ? "" : separator).append(name);
   return text;
 }
 

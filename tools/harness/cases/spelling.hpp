@@ -16,7 +16,7 @@ std::string letters_of(const std::string& name);
 int edit_distance(const std::string& a, const std::string& b);
 
 // "a, b, c"
-std::string join(const std::vector<std::string>& names);
+std::string join(const std::vector<std::string>& names, const char* separator = ", ");
 
 // "did you mean x?" if one of `names` is near, else "expected one of a, b, c".
 std::string suggest(const std::string& found, const std::vector<std::string>& names);

@@ -37,7 +37,6 @@ class Host final : public Device {
     return {static_cast<std::byte*>(operator new(bytes, kAlignment)),
             [](std::byte* start) { operator delete(start, kAlignment); }};
   }
-  size_t free_bytes() override { return physical_memory_bytes(); }  // others can be paged out
   void upload(void* to, const void* from, size_t bytes) override {
     std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
   }

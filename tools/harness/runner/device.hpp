@@ -17,7 +17,7 @@ class Device {
 
   // Never null. It is 256-byte aligned, except that Guard::kAfter aligns its end instead.
   virtual Memory allocate(size_t bytes, Guard guard) = 0;
-  virtual size_t free_bytes() = 0;
+  virtual size_t free_bytes() { return 0; }  // of a GPU
   // Both copies are ordered after the work on stream(), and done when they return.
   virtual void upload(void* to, const void* from, size_t bytes) = 0;
   virtual void download(void* to, const void* from, size_t bytes) = 0;

@@ -86,10 +86,6 @@ NonFinite non_finite_in(const Case& c) {
   return NonFinite::kWrong;
 }
 
-bool is_sum_over_tokens(const std::string& name) {
-  return name == "d_A_log" || name == "d_dt_bias";
-}
-
 double norm_of_head(const Tensor& tensor, int64_t head) {
   const int64_t run = element_count({tensor.shape().begin() + 2, tensor.shape().end()});
   double squares = 0;

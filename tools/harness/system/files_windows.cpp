@@ -82,10 +82,12 @@ MappedFile::MappedFile(const std::string& path) {
 
 // MinGW's std::filesystem::equivalent tells a relative path from an absolute one.
 bool is_same_file(const std::string& one, const std::string& other) {
+  if (other.starts_with(R"(\\.\)")) return false;  // opening a pipe would use it up
   const Handle first(one, 0, OPEN_EXISTING), second(other, 0, OPEN_EXISTING);
   BY_HANDLE_FILE_INFORMATION a{}, b{};
   return GetFileInformationByHandle(first.get(), &a) != 0 &&
          GetFileInformationByHandle(second.get(), &b) != 0 &&
+         (a.nFileIndexHigh | a.nFileIndexLow) != 0 &&  // some network drives number no file
          a.dwVolumeSerialNumber == b.dwVolumeSerialNumber && a.nFileIndexHigh == b.nFileIndexHigh &&
          a.nFileIndexLow == b.nFileIndexLow;
 }

@@ -47,6 +47,11 @@ void print_utf8() {
     std::fflush(nullptr);
     SetConsoleOutputCP(kBefore);
   });
+  const PHANDLER_ROUTINE on_ctrl_c = [](DWORD /*event*/) -> BOOL {
+    SetConsoleOutputCP(kBefore);
+    return FALSE;  // and the program ends as usual
+  };
+  SetConsoleCtrlHandler(on_ctrl_c, TRUE);
 }
 
 }  // namespace harness
