@@ -115,15 +115,11 @@ class Recurrent {
           });
       return;
     }
-    const auto sweep = [&]<int N>(Block<N>, int column) {
+    // Whole rows, even for one token: panels that fit the first cache gain little on Intel, and on
+    // AMD their strides cost far more.
+    for_each_span<kSweepVectors, kFewest>(tile_.columns, [&]<int N>(Block<N>, int column) {
       run_span<F, KeyMajorSweep, N>(first, end, from, work, to, column);
-    };
-    // One token is bound by the cache, and more of a narrow span stays in it between the passes.
-    if (end - first == 1 && std::is_same_v<StateOf<F>, State>) {
-      for_each_span<std::min(kSweepVectors, kColumnBlock / kLanes), kFewest>(tile_.columns, sweep);
-    } else {
-      for_each_span<kSweepVectors, kFewest>(tile_.columns, sweep);
-    }
+    });
   }
 
   template <class F, template <int> class Sweep, int N>
