@@ -3,7 +3,7 @@
 
 extern "C" {
 int _fltused;  // what the compiler expects of the runtime
-__declspec(dllimport) void ExitProcess(unsigned status);
+void ExitProcess(unsigned status);
 }
 
 namespace {
